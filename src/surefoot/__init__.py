@@ -1,0 +1,39 @@
+"""Fast reinforcement learning that does not lose a run to a bad number.
+
+The public names are imported on first use, so that `surefoot --help` is quick and `surefoot.guard` runs with
+torch and NumPy alone.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "train": "surefoot.training.api",
+    "resume": "surefoot.training.api",
+    "evaluate": "surefoot.training.api",
+    "load": "surefoot.training.api",
+    "watch": "surefoot.guard",
+    "Config": "surefoot.config.schema",
+    "BatchEnv": "surefoot.envs.batch",
+    "Group": "surefoot.envs.batch",
+    "check_env": "surefoot.envs.contract",
+    "SurefootError": "surefoot.errors",
+    "UsageError": "surefoot.errors",
+    "EnvError": "surefoot.errors",
+    "StorageError": "surefoot.errors",
+    "NumericalFault": "surefoot.errors",
+    "Interrupted": "surefoot.errors",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,26 @@
+"""The `surefoot` command. Each subcommand is one thin file that imports its heavy parts only when it runs."""
+
+import sys
+
+import typer
+
+from surefoot import __version__
+from surefoot.errors import SurefootError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version and exit.")) -> None:
+    """Fast reinforcement learning that does not lose a run to a bad number."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app()
+    except SurefootError as error:
+        print(f"surefoot: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
