@@ -1,0 +1,81 @@
+"""Atomic writes, and the safetensors format with torch and NumPy alone (https://github.com/huggingface/safetensors)."""
+
+import json
+import os
+import struct
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surefoot.errors import UsageError
+
+_DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "C64": torch.complex64,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I16": torch.int16,
+    "I8": torch.int8,
+    "U64": torch.uint64,
+    "U32": torch.uint32,
+    "U16": torch.uint16,
+    "U8": torch.uint8,
+    "BOOL": torch.bool,
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+    """A reader sees the old file or the whole new one, never a part."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor | np.ndarray], metadata: Mapping[str, str]) -> None:
+    header: dict[str, object] = {"__metadata__": dict(metadata)}
+    chunks, offset = [], 0
+    for name, value in tensors.items():
+        tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+        flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.to_dense().reshape(-1))
+        chunks.append(flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b"")
+        span = [offset, offset := offset + len(chunks[-1])]
+        header[name] = {"dtype": _CODES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    write_atomically(path, [struct.pack("<Q", len(text)), text, *chunks])
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata of a safetensors file."""
+    try:
+        with path.open("rb") as file:
+            (length,) = struct.unpack("<Q", file.read(8))
+            if length > path.stat().st_size:
+                raise ValueError("its header is longer than the file")
+            header = json.loads(file.read(length))
+            metadata = header.pop("__metadata__", None) or {}
+            tensors = {}
+            for name, entry in header.items():
+                start, end = entry["data_offsets"]
+                if 8 + length + end > path.stat().st_size:
+                    raise ValueError(f"it ends in the middle of {name}")
+                file.seek(8 + length + start)
+                data, dtype = bytearray(file.read(end - start)), _DTYPES[entry["dtype"]]
+                flat = torch.frombuffer(data, dtype=dtype) if data else torch.zeros(0, dtype=dtype)
+                tensors[name] = flat.reshape(entry["shape"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, struct.error) as error:
+        raise UsageError(f"{path} is not a readable safetensors file: {error}") from error
+    return tensors, metadata
