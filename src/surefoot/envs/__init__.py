@@ -1,0 +1,1 @@
+"""The `BatchEnv` contract, the launcher for compiled simulators, and adapters for other libraries' envs."""

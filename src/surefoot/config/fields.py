@@ -1,0 +1,71 @@
+"""The building blocks of every settings model, and validation errors as messages that name the key."""
+
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from surefoot.errors import UsageError, did_you_mean
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
+
+
+def _refuse_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def nested_model(annotation: Any) -> type[BaseModel] | None:
+    """The settings model inside an annotation such as `League | None` or `dict[str, Player]`."""
+    if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(nested_model, get_args(annotation))), None)
+
+
+def describe(model: type[BaseModel], prefix: str = "") -> dict[str, tuple[Any, str]]:
+    """The default and the help of each dotted key of `model`."""
+    keys: dict[str, tuple[Any, str]] = {}
+    for name, field in model.model_fields.items():
+        default = field.get_default(call_default_factory=True)
+        if nested := nested_model(field.annotation):
+            keys |= describe(nested, f"{prefix}{name}." + ("NAME." if isinstance(default, dict) else ""))
+        else:
+            keys[prefix + name] = (None if field.is_required() else default, field.description or "")
+    return keys
+
+
+def _suggest(key: str, known: list[str]) -> str:
+    elsewhere = [other for other in known if other.split(".")[-1] == key.split(".")[-1] and "NAME" not in other]
+    sections = sorted({other.rpartition(".")[0] for other in known})
+    return f" Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, known + sections)
+
+
+def validate(model: type[Model], values: dict[str, Any], prefix: str = "") -> Model:
+    """`values` as a `model`, or a UsageError with a line for each bad key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = prefix + ".".join(map(str, problem["loc"]))
+            reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if problem["type"] == "extra_forbidden":
+                lines.append(f"Unknown key {key}.{_suggest(key, list(describe(model, prefix)))}")
+            elif problem["type"] == "model_type":
+                lines.append(f"{key} is a section. Set one of its keys, as in {key}.KEY=VALUE.")
+            elif isinstance(problem["input"], dict):
+                lines.append(f"{key.rstrip('.')}: {reason}." if key else f"{reason}.")
+            else:
+                lines.append(f"{key}={problem['input']}: {reason}.")
+        raise UsageError("\n".join(lines)) from None

@@ -1,0 +1,198 @@
+"""`BatchEnv`, the one contract for simulators. Axes: N envs, A agents of a group."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import psutil
+from gymnasium import spaces
+
+from surefoot.envs.spaces import VECTOR, ActionLayout, ObservationLayout
+from surefoot.errors import UsageError
+
+Array = Any
+"""A NumPy array, or a torch tensor on the env's device."""
+DRAW = -1
+
+
+@dataclass(eq=False)
+class Group:
+    """Agents that have the same spaces, are on the same team and are played by the same policy.
+
+    The `BatchEnv` allocates the arrays. The trainer writes `action`; the env writes all the others, in place.
+    """
+
+    name: str
+    agents: int
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    masked: bool = False
+    team: int = 0
+    """Groups on different teams are opponents."""
+    team_rewarded: bool = False
+    policy: str = ""
+    """Groups that name the same policy share one network. The default is the group's own name."""
+
+    observations: dict[str, Array] = field(init=False, repr=False)
+    """[N, A, ...] as `ObservationLayout` arranges them. Finite also for agents that do not act."""
+    final_observations: dict[str, Array] = field(init=False, repr=False)
+    """[N, A, ...] what an agent saw when its episode ended in this step, before the env reset."""
+    action: Array = field(init=False, repr=False)
+    """[N, A, size] as `ActionLayout` arranges it. Rows of agents that do not act are to be ignored."""
+    action_mask: Array = field(init=False, repr=False, default=None)
+    """[N, A, mask_size] true means allowed. None unless `masked`."""
+    reward: Array = field(init=False, repr=False)
+    """[N, A] earned in this step. It counts toward the agent's latest decision."""
+    team_reward: Array = field(init=False, repr=False, default=None)
+    """[N] earned by the group as a whole. None unless `team_rewarded`."""
+    acting: Array = field(init=False, repr=False)
+    """[N, A] who decides in the next step. All true unless the env writes it."""
+    terminated: Array = field(init=False, repr=False)
+    """[N, A] the agent's episode ended in this step, and nothing more can be earned."""
+    truncated: Array = field(init=False, repr=False)
+    """[N, A] the agent's episode was cut short in this step, as by a time limit."""
+
+    def __post_init__(self) -> None:
+        self.policy = self.policy or self.name
+        self.observation_layout = ObservationLayout(self.observation_space)
+        self.action_layout = ActionLayout(self.action_space)
+
+    @property
+    def observation(self) -> Array:
+        """[N, A, D] float32: the whole observation, unless it has images."""
+        return self.observations[VECTOR]
+
+    @property
+    def final_observation(self) -> Array:
+        return self.final_observations[VECTOR]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the trainer decides about an env, as against the task's own options."""
+
+    num_envs: int = 1
+    seed: int = 0
+    device: str = "cpu"
+    threads: int = 1
+    evaluation: bool = False
+    """True when the env scores a policy: use held-out levels and no reward shaping."""
+
+
+class BatchEnv(ABC):
+    """Many copies of one environment, stepped together through preallocated arrays.
+
+    A subclass calls `__init__` with its groups and implements `reset` and `step`. `surefoot.check_env` tests it.
+    """
+
+    def __init__(
+        self,
+        num_envs: int,
+        groups: Sequence[Group],
+        *,
+        device: str | None = None,
+        metrics: Sequence[str] = (),
+        state_size: int = 0,
+        names_winner: bool = False,
+    ) -> None:
+        """Arrays are NumPy's, or torch tensors if `device` is given."""
+        self.num_envs = num_envs
+        self.groups = list(groups)
+        self.device = device
+        self.terminated = self.zeros(dtype=bool)
+        """[N] the env's episode ended in this step. Each agent still in it is flagged too."""
+        self.truncated = self.zeros(dtype=bool)
+        self.metrics = {name: self.zeros() for name in metrics}
+        """[N] each, read where an episode ended. NaN means that the episode has no such figure."""
+        self.state = self.zeros(state_size) if state_size else None
+        """[N, S] a view of the whole env, for a central critic."""
+        self.final_state = self.zeros(state_size) if state_size else None
+        self.winner = self.zeros(dtype=np.int64) if names_winner else None
+        """[N] the winning team or DRAW, read where an episode ended. Without it the higher return wins."""
+        for group in self.groups:
+            self.allocate(group)
+
+    @abstractmethod
+    def reset(self, mask: Array = None) -> None:
+        """Start new episodes where `mask` [N] is true, or everywhere. Write observations, masks and `acting`."""
+
+    @abstractmethod
+    def step(self) -> None:
+        """Apply each group's `action`. An env whose episode ends stores its final observations and resets at once."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Arrays and JSON values that, with `arrays()`, decide the future. None if episodes must restart on resume."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go back to a `state_dict`, whose arrays arrive as torch tensors."""
+        raise NotImplementedError(f"{type(self).__name__} has state_dict but no load_state_dict")
+
+    def play_scripted(self, group: Group) -> None:
+        """Write the task's own hand-coded actions into `group.action`."""
+        raise UsageError("This env has no scripted player. Use `random`, or a run folder.")
+
+    def describe(self, index: int) -> dict[str, Any]:
+        """JSON values that help to find a fault in the last step of one env, such as the level's id."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Release processes, windows and files."""
+
+    @property
+    def teams(self) -> list[int]:
+        return sorted({group.team for group in self.groups})
+
+    def arrays(self) -> dict[str, Array]:
+        """Every array that the env writes, apart from the metrics, by name."""
+        found = {name: getattr(self, name) for name in ("terminated", "truncated", "state", "final_state", "winner")}
+        for group in self.groups:
+            for name in ("action_mask", "reward", "team_reward", "acting", "terminated", "truncated"):
+                found[f"{group.name}/{name}"] = getattr(group, name)
+            for name in ("observations", "final_observations"):
+                found |= {f"{group.name}/{name}/{key}": array for key, array in getattr(group, name).items()}
+        return {name: array for name, array in found.items() if array is not None}
+
+    def zeros(self, *shape: int, dtype: Any = np.float32) -> Array:
+        """A new array [N, *shape] of this env's kind."""
+        require_memory(self.num_envs * math.prod(shape) * np.dtype(dtype).itemsize, self.num_envs, self.device)
+        return self.to_device(np.zeros((self.num_envs, *shape), dtype))
+
+    def to_device(self, array: np.ndarray) -> Array:
+        if self.device is None:
+            return array
+        import torch  # Env processes start sooner without it.
+
+        return torch.as_tensor(array, device=self.device)
+
+    def allocate(self, group: Group) -> None:
+        agents, actions = group.agents, group.action_layout
+        shapes = group.observation_layout.arrays.items()
+        group.observations = {key: self.zeros(agents, *shape, dtype=dtype) for key, (shape, dtype) in shapes}
+        group.final_observations = {key: self.zeros(agents, *shape, dtype=dtype) for key, (shape, dtype) in shapes}
+        group.action = self.zeros(agents, actions.size, dtype=actions.dtype)
+        group.action_mask = ~self.zeros(agents, actions.mask_size, dtype=bool) if group.masked else None
+        group.reward = self.zeros(agents)
+        group.team_reward = self.zeros() if group.team_rewarded else None
+        group.acting = ~self.zeros(agents, dtype=bool)
+        group.terminated = self.zeros(agents, dtype=bool)
+        group.truncated = self.zeros(agents, dtype=bool)
+
+
+def require_memory(size: int, num_envs: int, device: str | None) -> None:
+    """Refuse buffers of `size` bytes that would take more than half of the free memory, and say what would fit."""
+    if device is not None and device.startswith("cuda"):
+        import torch
+
+        free = torch.cuda.mem_get_info(device)[0]
+    else:
+        free = psutil.virtual_memory().available
+    if size > free / 2:
+        fitting = 2 ** int(math.log2(max(1, num_envs * free / 8 / size)))
+        raise UsageError(
+            f"num_envs={num_envs} needs at least {size / 1e9:,.1f} GB of buffers, and {free / 1e9:,.1f} GB is free. "
+            f"Try num_envs={fitting}, or fewer rollout_steps."
+        )

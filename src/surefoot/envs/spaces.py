@@ -1,0 +1,215 @@
+"""How Gymnasium spaces map onto the flat arrays of a `BatchEnv`, and onto JSON."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.errors import UsageError
+
+VECTOR = "vector"
+"""The key of the float32 array that holds every part of an observation that is not an image."""
+MASK_KEY = "action_mask"
+MIN_IMAGE_SIDE = 12
+
+Route = tuple[str | int, ...]
+"""The keys and indices that lead to a leaf of a nested space."""
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+def leaves(space: spaces.Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from leaves(child, (*route, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space.spaces):
+            yield from leaves(child, (*route, index))
+    elif isinstance(space, Leaf):
+        yield route, space
+    else:
+        raise UsageError(
+            f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+
+
+def leaf_name(route: Route) -> str:
+    return ".".join(map(str, route)) or "observation"
+
+
+def _follow(value: Any, route: Route) -> Any:
+    for key in route:
+        value = value[key]
+    return value
+
+
+def _nest(space: spaces.Space, values: dict[Route, Any], route: Route = ()) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, values, (*route, key)) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(child, values, (*route, index)) for index, child in enumerate(space.spaces))
+    return values[route]
+
+
+def _choices(leaf: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
+    return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(np.int64)
+
+
+def is_image(leaf: Leaf) -> bool:
+    """Whether a leaf is a Box of three axes, or of two to four in uint8, with two axes long enough to convolve."""
+    if not isinstance(leaf, spaces.Box) or len(leaf.shape) not in ((2, 3, 4) if leaf.dtype == np.uint8 else (3,)):
+        return False
+    return sorted(leaf.shape)[-2] >= MIN_IMAGE_SIDE
+
+
+class ObservationLayout:
+    """An observation as arrays: images keep their shape, and the rest is joined into one vector, choices one-hot."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.leaves = dict(leaves(space))
+        self.columns: dict[Route, slice] = {}
+        self.images: dict[Route, str] = {}
+        self.arrays: dict[str, tuple[tuple[int, ...], type]] = {}
+        size = 0
+        for route, leaf in self.leaves.items():
+            if is_image(leaf):
+                key = self.images[route] = f"image:{leaf_name(route)}"
+                self.arrays[key] = (leaf.shape, np.uint8 if leaf.dtype == np.uint8 else np.float32)
+            else:
+                self.columns[route] = slice(size, size + spaces.flatdim(leaf))
+                size = self.columns[route].stop
+        self.size = size
+        self.arrays[VECTOR] = ((size,), np.float32)
+
+    def encode(self, observation: Any) -> dict[str, np.ndarray]:
+        """Arrays [B, ...] from a raw observation whose leaves are single (B = 1) or have a leading batch axis."""
+        pieces, encoded = [], {}
+        for route, leaf in self.leaves.items():
+            value = np.asarray(_follow(observation, route))
+            if route in self.images:
+                key = self.images[route]
+                encoded[key] = value.reshape(-1, *leaf.shape).astype(self.arrays[key][1], copy=False)
+            elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                chosen = value.reshape(-1, math.prod(leaf.shape)) - np.ravel(leaf.start)
+                pieces += [chosen[:, [i]] == np.arange(n) for i, n in enumerate(_choices(leaf))]
+            else:
+                pieces.append(value.reshape(-1, math.prod(leaf.shape)))
+        pieces = pieces or [np.zeros((len(next(iter(encoded.values()))), 0))]
+        # "unsafe" lets None through as NaN, which the guard then reports as a bad observation.
+        encoded[VECTOR] = np.concatenate(pieces, axis=1, dtype=np.float32, casting="unsafe")
+        return encoded
+
+    def is_batch(self, observation: Any) -> bool:
+        route, leaf = next(iter(self.leaves.items()))
+        shape = np.shape(_follow(observation, route))
+        if leaf.shape not in (shape, shape[1:]):
+            raise UsageError(f"{leaf_name(route)} has shape {shape}, but the policy was trained on {leaf.shape}.")
+        return shape != leaf.shape
+
+    def unflatten(self, arrays: dict[str, Any]) -> Any:
+        """Views of `arrays` [B, ...], nested and shaped like the space. Choices stay one-hot."""
+        values = {route: arrays[key] for route, key in self.images.items()}
+        for route, columns in self.columns.items():
+            leaf, flat = self.leaves[route], arrays[VECTOR][:, columns]
+            values[route] = flat.reshape(-1, *leaf.shape) if isinstance(leaf, spaces.Box) else flat
+        return _nest(self.space, values)
+
+    def field(self, key: str, index: int) -> str:
+        """The name that a user knows for a flat index into one of the arrays, such as `observation.goal[1]`."""
+        if key == VECTOR:
+            route = next(route for route, columns in self.columns.items() if index < columns.stop)
+            index -= self.columns[route].start
+        else:
+            route = next(route for route, image in self.images.items() if image == key)
+        return f"{leaf_name(('observation', *route))}[{index}]"
+
+
+class ActionLayout:
+    """An action as one row: the choices (counted from 0), then the bits, then the real numbers.
+
+    A mask has one entry for each option of each choice, then one for each bit, which says whether it may be set.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.leaves = dict(leaves(space))
+        choices = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.Discrete | spaces.MultiDiscrete)}
+        bits = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.MultiBinary)}
+        reals = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.Box)}
+        self.choices = [int(n) for leaf in choices.values() for n in _choices(leaf)]
+        self.bits = sum(math.prod(leaf.shape) for leaf in bits.values())
+        self.low = np.array([x for leaf in reals.values() for x in leaf.low.flat], np.float32)
+        self.high = np.array([x for leaf in reals.values() for x in leaf.high.flat], np.float32)
+        self.reals = len(self.low)
+        self.mask_size = sum(self.choices) + self.bits
+        self.dtype = np.float32 if self.reals else np.int64
+        self.columns: dict[Route, slice] = {}
+        self.size = 0
+        for route, leaf in {**choices, **bits, **reals}.items():
+            self.columns[route] = slice(self.size, self.size + math.prod(leaf.shape))
+            self.size = self.columns[route].stop
+
+    def decode(self, rows: np.ndarray) -> Any:
+        """A member of the space from a row [size], or a batch of them from rows [B, size]. It shares no memory."""
+        values = {}
+        for route, leaf in self.leaves.items():
+            value = rows[..., self.columns[route]].reshape(rows.shape[:-1] + leaf.shape)
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                value = value + leaf.start
+            elif np.issubdtype(leaf.dtype, np.integer):
+                value = np.rint(value)
+            values[route] = value.astype(leaf.dtype)[()]
+        return _nest(self.space, values)
+
+    def encode(self, action: Any) -> np.ndarray:
+        """The row [size] for one member of the space."""
+        row = np.empty(self.size, self.dtype)
+        for route, leaf in self.leaves.items():
+            row[self.columns[route]] = np.ravel(_follow(action, route)) - np.ravel(getattr(leaf, "start", 0))
+        return row
+
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        """A mask [mask_size] from a flat one, or from one for each choice in a tuple or a dict shaped like the space."""
+        if isinstance(mask, dict):
+            masked = [route for route in self.columns if not isinstance(self.leaves[route], spaces.Box)]
+            return np.concatenate([self.encode_mask(_follow(mask, route)) for route in masked])
+        if isinstance(mask, tuple | list) and np.ndim(mask[0]):
+            return np.concatenate([self.encode_mask(part) for part in mask if part is not None])
+        return np.ravel(mask).astype(bool)
+
+
+def space_to_json(space: spaces.Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    assert isinstance(space, spaces.Box)
+    # Bounds are text, because JSON has no infinity.
+    low, high = ((b.flat[:1] if (b == b.flat[0]).all() else b.ravel()).astype(str) for b in (space.low, space.high))
+    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": [*low], "high": [*high]}
+
+
+def space_from_json(data: dict[str, Any]) -> spaces.Space:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict([(key, space_from_json(child)) for key, child in data["spaces"]])
+        case "Tuple":
+            return spaces.Tuple([space_from_json(child) for child in data["spaces"]])
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+    dtype = np.dtype(data["dtype"])
+    low, high = (np.resize(np.array(data[key]), data["shape"]) for key in ("low", "high"))
+    low, high = (bound == "True" if dtype == np.bool_ else bound.astype(dtype) for bound in (low, high))
+    return spaces.Box(low, high, dtype=dtype.type)

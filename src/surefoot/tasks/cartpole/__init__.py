@@ -1,0 +1,3 @@
+"""Gymnasium's CartPole-v1, compiled."""
+
+PRESETS = {"cartpole": "env:CartPole"}
