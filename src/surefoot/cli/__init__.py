@@ -5,9 +5,11 @@ import sys
 import typer
 
 from surefoot import __version__
+from surefoot.cli import watch
 from surefoot.errors import SurefootError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(context_settings=watch.SETTINGS, add_help_option=False)(watch.watch)
 
 
 @app.callback(invoke_without_command=True)

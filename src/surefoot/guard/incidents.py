@@ -54,11 +54,12 @@ class Incident:
 class IncidentLog:
     """The numbered folders under `out_dir/incidents`. Nothing is created until there is something to record."""
 
-    def __init__(self, out_dir: str | Path) -> None:
+    def __init__(self, out_dir: str | Path, resume: bool = True) -> None:
+        """With `resume`, the incidents already there belong to this run; without, they are only left alone."""
         self._root = Path(out_dir) / "incidents"
         self._entries: dict[str, tuple[Incident, Path]] = {}
         self._changed: set[str] = set()
-        for path in sorted(self._root.glob(f"*/{RECORD}")):
+        for path in sorted(self._root.glob(f"*/{RECORD}")) if resume else ():
             incident, key = _read_record(path)
             self._entries[path.parent.name if key in self._entries else key] = incident, path.parent
 

@@ -1,0 +1,121 @@
+"""A harm together with all the evidence about it: what a rule gets, and what it gives back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from surefoot.guard.history import History
+from surefoot.guard.incidents import Origin
+from surefoot.guard.trails import Call, Event, Operand, Trail
+from surefoot.guard.values import INF, NAN
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+
+
+@dataclass
+class Refused:
+    """The argument that a sampler or a distribution cannot accept."""
+
+    role: str  # "probs", "logits", "scale", "loc", "value" (given to log_prob), or another parameter's name
+    operand: Operand
+    sum_error: float = 0.0  # of probabilities: how far the worst row's sum is from 1
+    empty_row: bool = False  # of probabilities: some row is all 0
+    squashed: bool = False  # the distribution ends in a tanh
+    recomputed_is_valid: bool = False  # it is a softmax's output, yet that softmax gives valid numbers now
+
+
+@dataclass
+class Harm:
+    kind: str  # "gradient", "loss", "weight", "sampler", "action" or "checkpoint"
+    what: str  # a clause for the report, such as "Adam was about to apply a NaN gradient"
+    origin: Origin | None
+    loss_finite: bool | None = None
+    refused: Refused | None = None
+    call: Call | None = None
+    tensors: list[Any] = field(default_factory=list)  # the weights concerned, to be named in the report
+
+
+@dataclass
+class Finding:
+    cause: str
+    message: str
+    event: Event | None = None  # the one to blame; without it, the harm's own line is the origin
+    origin: Origin | None = None  # if neither of those
+
+
+@dataclass
+class Case:
+    harm: Harm
+    trail: Trail | None
+    history: History = field(default_factory=History)
+    update: int = 0
+
+    @cached_property
+    def steps(self) -> list[Trail]:
+        return self.trail.steps() if self.trail else []
+
+    @cached_property
+    def birth(self) -> Event | None:
+        """Where the number first stopped being finite."""
+        return self.trail.events()[0] if self.trail else None
+
+    @cached_property
+    def turn(self) -> Event | None:
+        """Where an infinity became NaN."""
+        events = self.trail.events() if self.trail else []
+        return next((event for event in events[1:] if event.kind == NAN), None)
+
+    def went(self, *roles: str) -> bool:
+        return any(step.role in roles for step in self.steps)
+
+    @property
+    def from_env(self) -> bool:
+        return self.went("observation", "reward") or bool(self.birth and self.birth.spot.in_env)
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether plain arithmetic on finite numbers left the range of its type."""
+        birth = self.birth
+        if birth is None or birth.operator in ("exp", "log", "sqrt", "constant", "fill"):
+            return False
+        if birth.operator == "div" and len(birth.operands) == 2 and birth.operands[1].culprit == 0:
+            return False
+        return birth.detail == "overflow" or birth.peak > 1e12 or (birth.kind == INF and birth.operator == "cast")
+
+
+def number(value: float | None) -> str:
+    return "?" if value is None else f"{value:.4g}".replace("nan", "NaN")
+
+
+def formula(event: Event) -> str:
+    """The operation on its bad entry, such as "0 / 0" or "log(-0.5)"; failing that, on its range of inputs."""
+    name, operands = event.operator, event.operands
+    if operands and all(operand.culprit is not None for operand in operands):
+        entries = [number(operand.culprit) for operand in operands]
+        return f" {_SYMBOLS[name]} ".join(entries) if name in _SYMBOLS and entries[1:] else f"{name}({', '.join(entries)})"
+    if operands and event.peak == event.peak and all(x.dtype != "unknown" for x in operands):
+        return f"{name} of values from {number(min(x.low for x in operands))} to {number(max(x.high for x in operands))}"
+    return name
+
+
+def account(event: Event) -> str:
+    """One sentence on what happened: the operation, its result, and where in the tensor."""
+    told = {
+        "constant": f"It is a constant {event.kind} in the code",
+        "fill": "It was put there by a fill with NaN",
+        "empty": "It was in memory that had been allocated and never set",
+        "none": "A None was converted to a float, which gives NaN",
+        "load": f"{event.detail or 'A tensor'} held {event.kind} as loaded",
+        "step": f"{event.detail} made a weight {event.kind} out of finite gradients",
+        "backward": f"The backward pass gave {event.kind}, at no operator that was being watched",
+        "weight": f"A weight was already {event.kind} when it was used, and no optimiser had made it so",
+        "arrival": f"It was already {event.kind} when it was first seen",
+    }.get(event.operator)
+    if told is None and event.detail == "plain Python":
+        told = "Going by the code, plain Python arithmetic on an infinity gave NaN"
+    elif told is None:
+        told = f"{'The derivative of ' if event.backward else ''}{formula(event)} gave {event.kind}"
+    if event.shape:
+        tensor = f"{event.dtype}{list(event.shape)}"
+        told += f", at {list(event.index)} of a {tensor}" + (f" ({event.count:,} bad entries)" if event.count > 1 else "")
+    return told + "."

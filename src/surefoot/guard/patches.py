@@ -1,0 +1,121 @@
+"""Replaces attributes of other libraries in a way that they do not notice, and puts them back."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import MethodType, ModuleType
+from typing import Any
+
+from torch.jit import _builtins
+
+_ABSENT = object()
+# TorchScript knows its builtins by id(), so a stand-in that it was told of must never be freed and its id reused.
+_SCRIPTABLE: list["StandIn"] = []
+
+
+class StandIn(partial):  # a partial, because calling one costs no Python frame
+    """Takes a function's place, and compares equal to it.
+
+    torch hands `__torch_function__` the original function, while libraries such as tensordict look it up in tables
+    that they built from what was in `torch` at the time. Equality makes both work.
+    """
+
+    __wrapped__: Any
+    __name__: str
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == (other.__wrapped__ if isinstance(other, StandIn) else other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __reduce__(self) -> Any:
+        return self.__name__  # pickled by name, so it is the plain function in a process that is not watched
+
+
+class MethodStandIn(StandIn):
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return _itself, (self.__wrapped__,)  # for classes that cloudpickle sends to a worker whole
+
+
+def _itself(function: Any) -> Any:
+    return function
+
+
+def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> StandIn:
+    """What to put in place of `owner.name`: `wrap(original)`, dressed as the original."""
+    original = getattr(owner, name)
+    made = (MethodStandIn if isinstance(owner, type) else StandIn)(wrap(original))
+    module = owner.__name__ if isinstance(owner, ModuleType) else getattr(original, "__module__", None)
+    vars(made).update(__wrapped__=original, __name__=name, __module__=module, __doc__=original.__doc__)
+    if not isinstance(owner, type):
+        vars(made)["__qualname__"] = name
+        if builtin := _builtins._find_builtin(original):
+            _builtins._register_builtin(made, builtin)
+            _SCRIPTABLE.append(made)
+    return made
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], Any]] = []
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        before = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+
+        def undo() -> None:
+            if vars(owner).get(name) is value:  # otherwise the program has since put its own there
+                delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
+
+        self._undo.append(undo)
+
+    def wrap(self, owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+        self.set(owner, name, stand_in(owner, name, wrap))
+
+    def on_undo(self, action: Callable[[], Any]) -> None:
+        self._undo.append(action)
+
+    def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        """Run `action` on a module if, and when, the program imports it."""
+        if name in sys.modules:
+            action(sys.modules[name])
+        else:
+            sys.meta_path.insert(0, finder := _AfterImport(name, action))
+            self.on_undo(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+
+    def undo(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+
+class _AfterImport(MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(self, fullname: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if fullname != self._name:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(fullname, path, target) for finder in others)), None)
+        if spec and (loader := spec.loader) and hasattr(loader, "__dict__"):
+            execute = loader.exec_module
+
+            def execute_then_act(module: ModuleType) -> None:
+                del loader.exec_module
+                execute(module)
+                self._action(module)
+
+            loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,83 @@
+"""The three warnings, for a foreign program: signs that a run is being ruined while all its numbers are finite."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from surefoot.guard import frames, values
+from surefoot.guard.case import number
+from surefoot.guard.incidents import Incident, Origin
+from surefoot.guard.spots import Spots
+from surefoot.guard.trails import MAX_SAVED_NUMBERS
+from surefoot.guard.trends import Collapse, Growth
+
+if TYPE_CHECKING:
+    from surefoot.guard.hooks.updates import Learner
+
+_EPISODES_PER_READING = 5
+
+
+class Symptoms:
+    def __init__(self, spots: Spots, warn: Callable[[Incident], None]) -> None:
+        self._spots, self._warn = spots, warn
+        self._growth: dict[tuple[int, str], Growth] = {}
+        self._collapse = Collapse()
+        self._entropies: list[float] = []
+        self._returns: list[float] = []
+        self._examined: set[Origin | None] = set()
+        self._squares: dict[tuple[int, ...], Incident] = {}  # made by broadcasting, and not yet seen in a loss
+
+    def stepped(self, learner: "Learner", weight_peak: float) -> None:
+        for name, value in (("weight", weight_peak), ("gradient", learner.gradient_peak)):
+            growth = self._growth.get((id(learner), name)) or self._growth.setdefault((id(learner), name), Growth())
+            if factor := growth.update(value):
+                message = f"The largest {name} has grown {number(factor)} times, to {number(value)}."
+                self._warn(Incident("runaway-growth", message, origin=frames.user_line()))
+
+    def sampled(self, probabilities: Any = None) -> None:
+        array = values.as_array(probabilities) if np.prod(np.shape(probabilities)) <= MAX_SAVED_NUMBERS else None
+        if array is not None and array.ndim and len(self._entropies) < 256 and not self._collapse.reported:
+            shares = array / array.sum(-1, keepdims=True)
+            self._entropies.append(float(-(shares * np.log(shares.clip(1e-30))).sum(-1).mean()))
+
+    def episode_ended(self, total: float) -> None:
+        self._returns = [*self._returns[-63:], total]
+        if len(self._returns) >= _EPISODES_PER_READING and self._entropies:
+            entropy, mean_return = fmean(self._entropies), fmean(self._returns)
+            self._entropies, self._returns = [], []
+            if self._collapse.update(entropy, mean_return):
+                start = number(self._collapse.first_returns[0])
+                message = f"Entropy is down to {number(entropy)}, and the return is {number(mean_return)}; it began at {start}."
+                self._warn(Incident("policy-collapse", message))
+
+    def combined(self, first: Any, second: Any, result: Tensor) -> None:
+        """Arithmetic between a vector and a matrix."""
+        if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or not 1 < result.shape[0] == result.shape[1]:
+            return
+        size, shapes = result.shape[0], {tuple(first.shape), tuple(second.shape)}
+        if shapes != {(size,), (size, 1)} or (origin := frames.user_line()) in self._examined:
+            return
+        self._examined.add(origin)
+        spot = self._spots.here("broadcast")
+        # A table of all pairs is meant if an axis was added on the spot, or if a tensor meets itself.
+        if "unsqueeze" in spot.statement or first.untyped_storage() is second.untyped_storage():
+            return
+        message = f"A [{size}, 1] tensor met a [{size}] one and made [{size}, {size}], on its way to the loss."
+        self._squares[size, size] = Incident("loss-broadcast", message, origin=origin)
+
+    def differentiated(self, loss: Tensor) -> None:
+        """Warn of a square if the loss was reduced from something of that shape."""
+        nodes, seen = [loss.grad_fn], set()
+        while self._squares and nodes and len(seen) < 5000:
+            if (node := nodes.pop(0)) is not None and node not in seen:
+                seen.add(node)
+                nodes += [child for child, _ in node.next_functions]
+                reduced = getattr(node, "_saved_self_sym_sizes", None) if node.name().startswith(("Mean", "Sum")) else None
+                if "LossBackward" in node.name():
+                    reduced = getattr(node, "_saved_self", np.empty(0)).shape
+                if reduced and (incident := self._squares.pop(tuple(reduced), None)):
+                    self._warn(incident)
+        self._squares.clear()

@@ -1,0 +1,105 @@
+"""The operators that the guard knows, and one name for all the spellings of each, in torch, ATen and NumPy."""
+
+from dataclasses import dataclass
+from functools import cache
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SPELLINGS = {
+    "add": "radd iadd",
+    "sub": "subtract rsub isub",
+    "mul": "multiply rmul imul",
+    "div": "divide true_divide truediv itruediv idiv",
+    "pow": "power float_power rpow ipow",
+    "matmul": "mm bmm mv dot einsum tensordot rmatmul",
+    "linear": "addmm bilinear",
+    "convolution": "conv1d conv2d conv3d",
+    "lstm": "mkldnn_rnn_layer cudnn_rnn",
+    "exp": "exp2 expm1",
+    "log": "log2 log10",
+    "atanh": "arctanh",
+    "acos": "arccos",
+    "asin": "arcsin",
+    "acosh": "arccosh",
+    "atan2": "arctan2",
+    "sigmoid": "expit",
+    "softmax": "safe_softmax masked_softmax",
+    "log_softmax": "logsoftmax",
+    "attention": "scaled_dot_product_attention native_multi_head_attention transformer_encoder_layer_fwd",
+    "std": "std_mean nanstd stdev pstdev",
+    "var": "var_mean nanvar variance pvariance",
+    "sum": "nansum fsum count_nonzero len numel bincount",
+    "mean": "nanmean average",
+    "max": "amax",
+    "norm": "vector_norm linalg_vector_norm linalgvectornorm",
+    "batch_norm": "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training cudnn_batch_norm",
+    "layer_norm": "native_layer_norm",
+    "cross_entropy": "cross_entropy_loss nll_loss_nd nll_loss_forward",
+    "cast": "to type type_as half float double bfloat16 cpu cuda to_copy",
+    "tensor": "as_tensor asarray from_numpy new_tensor lift_fresh",
+    "full": "full_like new_full scalar_tensor",
+    "empty": "empty_like new_empty empty_strided",
+    "assign": "setitem copy index_put index_copy",
+    "unsqueeze": "expand_dims",
+}
+_CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+
+# Can make NaN or inf from ordinary numbers, so their results are always looked at.
+RISKY = _names(
+    "exp log log1p logit xlogy lgamma digamma erfinv sqrt rsqrt pow square reciprocal div addcdiv remainder fmod "
+    "atanh acos asin acosh atan2 hypot sinh cosh std var mean norm prod cumprod cdist cov corrcoef "
+    "softmax log_softmax attention batch_norm cross_entropy kl_div mse_loss smooth_l1_loss huber_loss tensor empty"
+)
+# Have points where the value is finite and the derivative is not.
+STEEP = _names("sqrt pow acos asin acosh atan2 hypot xlogy std norm cdist")
+# Take a number to write: this is how masks and placeholders get in.
+WRITERS = _names("full fill masked_fill index_fill where scatter pad assign")
+ARITHMETIC = _names("add sub mul")
+LAYERS = _names("linear convolution lstm gru rnn_tanh lstm_cell gru_cell")
+# Only move, pick or add numbers, so that their derivative is finite whatever they are given.
+LINEAR = WRITERS | _names(
+    "add sub neg sum mean cumsum cast tensor empty clone contiguous reshape flatten repeat repeat_interleave tile "
+    "cat concat concatenate stack hstack vstack flip roll gather index_select masked_select take_along_dim "
+    "scatter_add index_add max min amin maximum minimum topk sort clamp clip clamp_min clamp_max abs relu"
+)
+# Watched only while there is a bad number to follow.
+CARRIERS = (LINEAR - WRITERS - RISKY - ARITHMETIC - {"cast"}) | _names(
+    "matmul baddbmm outer addcmul lerp logsumexp logaddexp tanh sigmoid softplus elu gelu silu leaky_relu sin cos "
+    "layer_norm group_norm l1_loss binary_cross_entropy_with_logits"
+)
+KNOWN = RISKY | WRITERS | ARITHMETIC | LAYERS | CARRIERS | {"cast"}
+
+
+def canonical(spelling: str) -> str:
+    bare = spelling.strip("_")
+    return _CANONICAL.get(bare, bare)
+
+
+def spellings(name: str) -> list[str]:
+    """Every attribute under which torch may offer an operator: function, in-place form and special method."""
+    words = [name, *_SPELLINGS.get(name, "").split()]
+    return [form.format(word) for word in words for form in ("{}", "{}_", "_{}", "__{}__")]
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    name: str
+    path: str  # such as "torch.log", "torch.Tensor.__truediv__" or "aten.div.Tensor"
+    risky: bool
+    steep: bool
+    layer: bool
+    linear: bool
+    in_place: bool
+    swapped: bool  # `number - tensor` arrives as (tensor, number)
+
+
+@cache
+def operator_for(path: str) -> Operator:
+    word = path.split(".")[1 if path.startswith("aten.") else -1]
+    name, bare = canonical(word), word.strip("_")
+    in_place = bare in _names("iadd isub imul idiv itruediv ipow setitem") or word == f"{word.rstrip('_')}_"
+    swapped = bare in _names("radd rsub rmul rpow rmatmul")
+    return Operator(name, path, name in RISKY, name in STEEP, name in LAYERS, name in LINEAR, in_place, swapped)
