@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,6 +88,9 @@ class BatchEnv(ABC):
     A subclass calls `__init__` with its groups and implements `reset` and `step`. `surefoot.check_env` tests it.
     """
 
+    left_out: Sequence[str] = ()
+    """Lines that tell the user which parts of their data the env could not use."""
+
     def __init__(
         self,
         num_envs: int,
@@ -138,6 +141,13 @@ class BatchEnv(ABC):
     def describe(self, index: int) -> dict[str, Any]:
         """JSON values that help to find a fault in the last step of one env, such as the level's id."""
         return {}
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do slow one-off work, such as compiling, before the clock starts."""
+
+    def capture_key(self) -> Hashable:
+        """Not None if `step` can go into a CUDA graph, which is then captured again whenever this value changes."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release processes, windows and files."""

@@ -1,6 +1,6 @@
 """The base of the built-in simulators: a `BatchEnv` whose rules the launcher compiles."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -70,6 +70,13 @@ class CompiledEnv(BatchEnv):
     def launch(self, phases: tuple[Rule, ...], mask: Array = None, agents: range | None = None) -> None:
         """Run phases on the envs where `mask` [N] is true, or on all."""
         self._launcher.run(phases, self.o, self._all if mask is None else mask, agents or range(self.everyone.agents))
+
+    def prepare(self) -> None:
+        for phases in (self.step_phases, self.reset_phases):
+            self.launch(phases, ~self._all)
+
+    def capture_key(self) -> Hashable:
+        return self.o
 
     def reset(self, mask: Array = None) -> None:
         self.launch(self.reset_phases, mask)

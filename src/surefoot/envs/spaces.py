@@ -171,7 +171,7 @@ class ActionLayout:
         return row
 
     def encode_mask(self, mask: Any) -> np.ndarray:
-        """A mask [mask_size] from a flat one, or from one for each choice in a tuple or a dict shaped like the space."""
+        """A mask [mask_size] from a flat one, or from a tuple or a dict with one for each choice."""
         if isinstance(mask, dict):
             masked = [route for route in self.columns if not isinstance(self.leaves[route], spaces.Box)]
             return np.concatenate([self.encode_mask(_follow(mask, route)) for route in masked])

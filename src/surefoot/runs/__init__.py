@@ -1,0 +1,1 @@
+"""The run folder: checkpoints, metrics, the summary, and the live display."""

@@ -1,0 +1,44 @@
+"""The losses of REINFORCE, A2C and PPO, for each sample. All tensors are [B] unless they are coefficients."""
+
+import torch
+from torch import Tensor
+
+MAX_LOG_RATIO = 20.0
+
+
+def reinforce(log_prob: Tensor, returns: Tensor, baseline: Tensor) -> Tensor:
+    """-log pi(a) * (G - b), for Monte Carlo returns G (Williams 1992)."""
+    return policy_gradient(log_prob, returns - baseline)
+
+
+def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """A2C's policy loss, -log pi(a) * A (Mnih et al. 2016)."""
+    # [B, 1] times [B] would broadcast to [B, B], and no action would get its own credit.
+    if log_prob.shape != advantage.shape:
+        raise ValueError(f"log_prob is {list(log_prob.shape)} but advantage is {list(advantage.shape)}")
+    return -log_prob * advantage.detach()
+
+
+def bounded_log_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
+    # exp() overflows above 88: the loss would stay finite and its gradient would be NaN.
+    return (log_prob - old_log_prob).clamp(max=MAX_LOG_RATIO)
+
+
+def clipped_surrogate(log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
+    """PPO's policy loss, -min(r A, clip(r, 1 - e, 1 + e) A) (Schulman et al. 2017, eq. 7)."""
+    ratio = bounded_log_ratio(log_prob, old_log_prob).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
+
+
+def value_error(value: Tensor, old_value: Tensor, returns: Tensor, clip_range: Tensor | float | None) -> Tensor:
+    """(V - G)^2; with a `clip_range`, the larger of that and the error of V held near its old estimate."""
+    error = (value - returns).square()
+    if clip_range is None:
+        return error
+    held = old_value + (value - old_value).clamp(-clip_range, clip_range)
+    return torch.maximum(error, (held - returns).square())
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """r - 1 - log r, an unbiased estimate of KL(old, new) that is never negative (Schulman 2020)."""
+    return log_ratio.expm1() - log_ratio

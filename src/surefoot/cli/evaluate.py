@@ -1,0 +1,50 @@
+"""`surefoot eval`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from surefoot.cli.output import reserved_stdout
+from surefoot.cli.train import RunFolder, Settings
+
+
+def evaluate(
+    run: RunFolder,
+    settings: Settings = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", min=1, help="By default `eval.episodes`.")] = None,
+    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    greedy: Annotated[bool | None, typer.Option("--greedy/--stochastic", help="By default `eval.greedy`.")] = None,
+    opponent: Annotated[str | None, typer.Option(metavar="random|scripted|self|DIR", help="The other team.")] = None,
+    group: Annotated[str | None, typer.Option("--as", metavar="GROUP", help="Whose score to give.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a trained policy on fresh episodes."""
+    with reserved_stdout():
+        from surefoot.config.text import parse_overrides
+        from surefoot.training import api
+
+        flags = api.evaluation_settings(episodes, greedy, opponent)
+        result = api.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
+    print(json.dumps(result) if as_json else _as_text(result))
+
+
+def _as_text(result: dict[str, Any]) -> str:
+    from surefoot.runs.display import number
+
+    against = f" against {result['opponent']}" if result["opponent"] else ""
+    manner = "greedy" if result["greedy"] else "sampled"
+    lines = [
+        f"{result['group']}{against}, at step {result['step']:,}: {result['episodes']:,} episodes, {manner} actions"
+    ]
+    scores = {"return": result["return"], "length": result["length"], **result["metrics"]}
+    for name, mean in scores.items():
+        low, high = map(number, result["intervals"][name])
+        lines.append(f"  {name:{max(map(len, scores))}}  {number(mean):>9}   95% interval {low} to {high}")
+    if result["cut_episodes"]:
+        lines.append(
+            f"{result['cut_episodes']:,} episodes were cut by an env fault, and count with what they had earned."
+        )
+    if result["unfinished_episodes"]:
+        lines.append(f"{result['unfinished_episodes']:,} episodes had not ended at eval.max_steps, and were stopped.")
+    return "\n".join(lines)

@@ -1,0 +1,25 @@
+"""`surefoot train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings; see `explain`.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
+
+
+def train(
+    source: Annotated[str, typer.Argument(help="A preset, a YAML file, gym:ID, FILE.py:NAME or MODULE:NAME.")],
+    settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder; by default under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on if the folder holds this run, else start.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the run in the folder.")] = False,
+) -> None:
+    """Train a policy, with the guard on."""
+    from surefoot.config.text import parse_overrides
+
+    overrides = parse_overrides(settings or [])
+    from surefoot.training import api
+
+    api.start(source, overrides, out, resume, force, quiet=False)

@@ -1,0 +1,116 @@
+"""Settings come in layers: the defaults, a preset, files, then overrides. Each is laid over those before it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surefoot.config import references
+from surefoot.config.fields import Settings, validate
+from surefoot.config.schema import FORMAT, Algorithm, Config
+from surefoot.config.text import read_yaml
+from surefoot.errors import UsageError
+
+Layer = dict[str, Any]
+LIMITS = ("steps", "minutes", "target_return")
+_SECTIONS = [name for name, field in Config.model_fields.items() if isinstance(field.default, Settings | dict)]
+_ONE_STEP = {"epochs": 1, "minibatches": 1}
+_FAMILY = {"a2c": "a2c", "reinforce": "reinforce"}
+_FAMILY_DEFAULTS: dict[str, Layer] = {
+    "ppo": {"algorithm": Algorithm().model_dump(include=set(_ONE_STEP))},
+    "a2c": {"algorithm": _ONE_STEP, "rollout_steps": 16},
+    "reinforce": {"algorithm": {**_ONE_STEP, "learning_rate": 5e-3}},
+}
+
+
+def merge(below: Layer, above: Layer) -> Layer:
+    merged = dict(below)
+    for key, value in above.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def _plain(value: Any, key: str) -> Any:
+    """What Python callers may pass, as values that config.yaml can hold."""
+    if isinstance(value, Mapping):
+        return {name: _plain(item, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, key) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        return references.name_of(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise UsageError(f"{key} is a {type(value).__name__}, which config.yaml cannot hold. Make it inside your function.")
+
+
+def _anchor(value: Any, key: str, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {_anchor(name, "", folder): _anchor(item, name, folder) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_anchor(item, key, folder) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key == "init_from" or (key == "opponent" and value not in ("self", "random", "scripted")):
+        return str(references.locate(value, folder))
+    return references.anchored(value, folder)
+
+
+def layer(values: Mapping[str, Any], folder: Path = Path()) -> Layer:
+    """Nested settings from dotted or nested keys, with the files that they name made absolute."""
+    nested: Layer = {}
+    for key, given in values.items():
+        value = _plain(given, key)
+        if value is None and key in _SECTIONS:
+            continue  # A heading with nothing under it.
+        for part in reversed(str(key).split(".")):
+            value = {part: value}
+        nested = merge(nested, value)
+    return _anchor(nested, "", folder)
+
+
+def is_settings_file(source: str) -> bool:
+    return source.lower().endswith((".yaml", ".yml"))
+
+
+def file_layers(path: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
+    """The layers of a settings file, whose `source` may be another such file."""
+    if path in seen:
+        raise UsageError(f"{path} is its own source.")
+    values = read_yaml(path)
+    if isinstance(values.get("format"), int) and values["format"] > FORMAT:
+        raise UsageError(f"{path} has format {values['format']}; this surefoot reads up to {FORMAT}. Upgrade it.")
+    own = layer(values, path.parent)
+    if not isinstance(own.get("source"), str):
+        raise UsageError(f"{path} needs a line that says what to train on, such as `source: gym:CartPole-v1`.")
+    if is_settings_file(own["source"]):
+        return [*file_layers(references.locate(own.pop("source"), path.parent), (*seen, path)), own]
+    return [own]
+
+
+def _family(values: Layer) -> str | None:
+    algorithm = values.get("algorithm")
+    name = algorithm.get("name") if isinstance(algorithm, dict) else None
+    return None if name is None else _FAMILY.get(str(name), "ppo")
+
+
+def combine(layers: list[Layer]) -> Config:
+    """The settings that result from `layers`, lowest first."""
+    values: Layer = {"algorithm": {"name": "ppo"}}
+    horizon = Config.model_fields["steps"].default
+    for above in layers:
+        if any(above.get(limit) is not None for limit in LIMITS):
+            values |= dict.fromkeys(LIMITS)
+        if (family := _family(above)) not in (None, _family(values)):
+            # PPO's many passes over a rollout would be wrong for A2C and REINFORCE, which do not correct for them.
+            values = merge(values, _FAMILY_DEFAULTS[str(family)])
+        values = merge(values, above)
+        horizon = above.get("schedule_steps") or above.get("steps") or horizon
+    validate(Config, values)  # First without the horizon, so that a bad `steps` is refused under its own name.
+    return validate(Config, {**values, "schedule_steps": horizon})

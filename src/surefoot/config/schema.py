@@ -1,0 +1,166 @@
+"""Every setting of a run, declared once with its default and its help."""
+
+import itertools
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+
+from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole, describe
+
+FORMAT = 1
+MAX_ENVS = 2**22
+MAX_WIDTH = 2**14
+
+
+def _schedule(value: Any) -> float | list[tuple[int, float]]:
+    try:
+        points = TypeAdapter(NonNegative | list[tuple[Whole, NonNegative]]).validate_python(value)
+    except ValidationError:
+        raise ValueError("should be a number from 0 up, or a list of [step, number] points") from None
+    if isinstance(points, list) and (not points or any(a[0] >= b[0] for a, b in itertools.pairwise(points))):
+        raise ValueError("should list its [step, number] points by rising step")
+    return points
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("should be cpu, cuda, cuda:N or mps")
+    return name
+
+
+Schedule = Annotated[Any, AfterValidator(_schedule)]
+"""A number, or [step, number] points with straight lines between them and flat ends."""
+Width = Annotated[Count, Field(le=MAX_WIDTH)]
+
+
+class Decay(Settings):
+    learning_rate: Share = Field(0.05, description="Share of the learning rate that is left at `schedule_steps`.")
+    clip_range: Share = Field(1.0, description="Share of the clip range that is left at `schedule_steps`.")
+    entropy_coef: Share = Field(1.0, description="Share of the entropy bonus that is left at `schedule_steps`.")
+
+
+class Algorithm(Settings):
+    name: Literal["ppo", "a2c", "reinforce", "mappo", "poca"] = Field(
+        "ppo", description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic."
+    )
+    learning_rate: Schedule = Field(1e-3, description="Adam's step size: a number, or [step, number] points.")
+    gamma: Share = Field(0.99, description="Discount for each decision.")
+    gae_lambda: Share = Field(0.95, description="GAE's lambda. REINFORCE always uses 1.")
+    epochs: Count = Field(8, le=10_000, description="Passes over each rollout.")
+    minibatches: Count = Field(8, description="Gradient steps in each pass.")
+    clip_range: Schedule = Field(0.2, description="How far PPO lets a probability ratio move from 1.")
+    clip_value: bool = Field(False, description="Also hold the value within `clip_range` of its old estimate.")
+    value_coef: Schedule = Field(0.5, description="Weight of the critic's squared error.")
+    entropy_coef: Schedule = Field(0.0, description="Weight of the entropy bonus.")
+    max_grad_norm: Positive | None = Field(0.5, description="Gradients are scaled down to this norm.")
+    target_kl: Positive | None = Field(None, description="An update ends once its KL passes 1.5 times this.")
+    normalize_advantages: bool = Field(True, description="Standardise advantages over each rollout.")
+    normalize_rewards: bool = Field(True, description="Divide rewards by the running size of the discounted return.")
+    reward_scale: Positive = Field(1.0, description="Factor on the rewards that the learner sees.")
+    loss: str | None = Field(None, description="Your own loss, as FILE.py:NAME or MODULE:NAME.")
+    decay: Decay = Decay()
+
+
+class Network(Settings):
+    hidden: list[Width] = Field([64, 64], max_length=64, description="Widths of the hidden layers.")
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = Field("tanh", description="After each hidden layer.")
+    shared: bool = Field(False, description="Whether actor and critic share their layers.")
+    normalize_observations: bool = Field(True, description="Standardise observations by their running statistics.")
+    log_std: float = Field(-0.5, ge=-10, le=2, description="First log of the noise on actions, which span -1 to 1.")
+    memory: Literal["gru", "lstm"] | None = Field(None, description="A recurrent layer after the hidden ones.")
+    memory_size: Width = Field(64, description="Width of the recurrent layer.")
+    sequence_length: Count = Field(16, description="Steps that gradients flow back through memory.")
+    vision: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = Field(
+        "simple", description="The encoder for images."
+    )
+    scans: list[str] = Field([], description="Keys of a Dict observation that go through a 1D convolution.")
+    encoder: str | None = Field(None, description="Your own encoder, as FILE.py:NAME or MODULE:NAME.")
+
+
+class PolicySettings(Settings):
+    player: Literal["network", "random", "scripted"] = Field("network", description="What plays these agents.")
+    train: bool = Field(True, description="If false, the network is frozen.")
+    init_from: str | None = Field(None, description="A run or checkpoint folder to take this policy's weights from.")
+    learning_rate: Annotated[Any, AfterValidator(lambda value: None if value is None else _schedule(value))] = Field(
+        None, description="Takes the place of `algorithm.learning_rate`."
+    )
+
+
+class League(Settings):
+    save_steps: Count = Field(100_000, description="Steps between snapshots of the learning team.")
+    swap_steps: Count = Field(10_000, description="Steps between draws of an opponent.")
+    team_change: Count = Field(500_000, description="Steps before the next team learns.")
+    window: Count = Field(10, le=1000, description="Snapshots that are kept of each policy.")
+    latest_share: Share = Field(0.5, description="Chance that the opponent is the latest policy, not a snapshot.")
+    initial_elo: float = Field(1200.0, description="The first rating.")
+
+
+class Evaluation(Settings):
+    every_steps: Count | None = Field(None, description="Evaluate this often during training, and keep the best.")
+    episodes: Count = Field(100, le=10**7, description="Episodes in one evaluation.")
+    greedy: bool = Field(True, description="Take the likeliest action instead of sampling.")
+    opponent: str = Field("self", description="random, scripted, a run folder, or self: the run's own players.")
+    max_steps: Count = Field(10_000, description="An episode that runs longer is stopped, scored and counted.")
+
+
+class Checkpointing(Settings):
+    every_seconds: NonNegative = Field(60.0, description="Time between checkpoints.")
+    every_steps: Count | None = Field(None, description="Also save after this many steps.")
+    keep: Count = Field(3, description="How many of the latest are kept, besides the best.")
+
+
+class Guard(Settings):
+    enabled: bool = Field(True, description="If false, only checkpoints are verified.")
+    on_fault: Literal["recover", "stop"] = Field("recover", description="`stop` ends the run at the first fault.")
+    fault_reward: float | None = Field(None, description="If set, an env fault ends its episode with this reward.")
+    max_fault_rate: Share = Field(0.05, description="Stop when envs fail on more than this share of recent steps.")
+    max_failed_updates: Count = Field(5, description="Stop after this many failed updates in a row.")
+
+
+class Config(Settings):
+    """The settings of a run, as in its config.yaml."""
+
+    format: int = Field(FORMAT, description="The version of this file's format.")
+    source: str = Field(description="What to train on: a preset, gym:ID, unity:PATH, FILE.py:NAME or MODULE:NAME.")
+    steps: Whole | None = Field(1_000_000, description="Stop after this many env steps in all.")
+    minutes: Positive | None = Field(None, description="Stop after this long in all, start-up and compilation apart.")
+    target_return: float | None = Field(None, description="Stop once the last 100 episodes average this return.")
+    schedule_steps: Count | None = Field(
+        None, description="Steps over which `algorithm.decay` acts; by default `steps`."
+    )
+    seed: Whole = Field(0, lt=2**63, description="Seeds the networks, the sampling and the envs.")
+    device: Annotated[str, AfterValidator(_device)] = Field("cpu", description="cpu, cuda, cuda:N or mps.")
+    precision: Literal["float32", "bfloat16", "float16"] = Field("float32", description="Of the layers in an update.")
+    threads: Count | None = Field(None, le=1024, description="CPU threads; by default the available cores, up to 8.")
+    num_envs: Count = Field(16, le=MAX_ENVS, description="Copies of the env that are stepped together.")
+    env_workers: Whole = Field(0, le=256, description="Processes that step Python envs; 0 steps them in this one.")
+    rollout_steps: Count = Field(128, le=10**6, description="Steps of each env between updates.")
+    init_from: str | None = Field(None, description="A run or checkpoint folder to take the first weights from.")
+    algorithm: Algorithm = Algorithm()
+    network: Network = Network()
+    policies: dict[str, PolicySettings] = {}
+    league: League | None = None
+    eval: Evaluation = Evaluation()
+    checkpoint: Checkpointing = Checkpointing()
+    guard: Guard = Guard()
+    env: dict[str, Any] = Field({}, description="A task's options, or keyword arguments and `wrappers` for your env.")
+
+    @model_validator(mode="after")
+    def _check(self) -> "Config":
+        if self.network.memory and self.rollout_steps % self.sequence_length:
+            raise ValueError(
+                f"rollout_steps={self.rollout_steps} must be a multiple of "
+                f"network.sequence_length={self.network.sequence_length}"
+            )
+        return self
+
+    @property
+    def sequence_length(self) -> int:
+        """Steps that stay together in a minibatch."""
+        return min(self.network.sequence_length, self.rollout_steps) if self.network.memory else 1
+
+
+def describe_keys() -> dict[str, tuple[Any, str]]:
+    """The default and the help of each dotted key."""
+    return describe(Config)

@@ -1,0 +1,95 @@
+"""Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from surefoot.config import references
+from surefoot.envs.batch import BatchEnv, Setup
+from surefoot.envs.gym import GymEnvs, GymVectorEnv
+from surefoot.errors import SurefootError, UsageError
+
+MAX_PYTHON_ENVS = 4096
+
+
+def _wrapper(entry: Any) -> Callable[[Any], Any]:
+    """One of `env.wrappers`: a name, or {name: keyword arguments}."""
+    name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    if not isinstance(name, str) or not isinstance(arguments or {}, dict):
+        raise UsageError(f"env.wrappers: {entry} should be a name, or {{name: {{keyword: value}}}}.")
+    if ":" not in name:
+        module, _, name = name.rpartition(".")
+        name = f"{module or 'gymnasium.wrappers'}:{name}"
+    return functools.partial(references.resolve(name, "env.wrappers"), **arguments or {})
+
+
+def _is_parallel_env(env: Any) -> bool:
+    pettingzoo = sys.modules.get("pettingzoo")
+    return pettingzoo is not None and isinstance(env, pettingzoo.ParallelEnv)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make a foreign env, in this process or in a worker."""
+
+    source: str
+    options: dict[str, Any]
+    handed_over: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """The callables among the names above that came from Python, for a worker that could not find them."""
+
+    def build(self, setup: Setup, first: int = 0) -> BatchEnv:
+        """Envs number `first` and up. An env's seed depends on its number, not on the process that holds it."""
+        references.handed_over.update(self.handed_over)
+        try:
+            return self._build(setup, first)
+        except SurefootError:
+            raise
+        except gymnasium.error.Error as error:
+            raise UsageError(f"source={self.source}: {error}") from error
+        except Exception as error:
+            raise UsageError(f"Making {self.source} failed with {references.describe_exception(error)}") from error
+
+    def _build(self, setup: Setup, first: int) -> BatchEnv:
+        seeds = np.random.SeedSequence(setup.seed).generate_state(first + setup.num_envs)[first:] >> 1
+        make = self._maker(setup, int(seeds[0]))
+        env = make()
+        if isinstance(env, BatchEnv):
+            return env
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            return GymVectorEnv(env, int(seeds[0]))
+        if not isinstance(env, gymnasium.Env) and not _is_parallel_env(env):
+            raise UsageError(
+                f"{self.source} returned a {type(env).__name__}. It should return a Gymnasium Env or VectorEnv, "
+                "a PettingZoo ParallelEnv or a surefoot.BatchEnv."
+            )
+        if first + setup.num_envs > MAX_PYTHON_ENVS:
+            raise UsageError(f"num_envs is at most {MAX_PYTHON_ENVS} for envs that are stepped one by one.")
+        envs = [env, *(make() for _ in range(setup.num_envs - 1))]
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise UsageError(f"{self.source} returned the same env twice. It should make a new one on each call.")
+        if isinstance(env, gymnasium.Env):
+            return GymEnvs(envs, seeds.tolist())
+        from surefoot.envs.pettingzoo import PettingZooEnvs
+
+        return PettingZooEnvs(envs, seeds.tolist(), self.options.get("teams"))
+
+    def _maker(self, setup: Setup, seed: int) -> Callable[[], Any]:
+        arguments = {key: value for key, value in self.options.items() if key != "teams"}
+        listed = arguments.pop("wrappers", None) or []
+        wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list) else [listed])]
+        make: Callable[..., Any]
+        if self.source.startswith("gym:"):
+            make = functools.partial(gymnasium.make, self.source.removeprefix("gym:"))
+        else:
+            make = references.resolve(self.source, "source")
+            wanted = inspect.signature(make).parameters
+            if "num_envs" in wanted:
+                offered = {"num_envs": setup.num_envs, "seed": seed, "device": setup.device}
+                arguments = {name: value for name, value in offered.items() if name in wanted} | arguments
+        return lambda: functools.reduce(lambda env, wrap: wrap(env), wrappers, make(**arguments))

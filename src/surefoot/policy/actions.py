@@ -1,0 +1,187 @@
+"""The distribution over one row of an `ActionLayout`: choices, then bits, then real numbers."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from surefoot.envs.spaces import ActionLayout
+
+# With -inf, a masked entry's entropy would be 0 * inf = NaN, and so would its gradient.
+MASKED = torch.finfo(torch.float32).min
+# Outside these, the variance underflows to 0 or the noise swamps the action.
+MIN_LOG_STD, MAX_LOG_STD = -10.0, 2.0
+LARGEST_BOUND = 1e6
+"""Wider bounds count as none: scaling actions by them would overflow, or fling them far from anything sensible."""
+SUM_TOLERANCE = 1e-3
+LARGEST = torch.finfo(torch.float32).max
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution:
+    """Independent parts, all computed from logits. Any part may be None.
+
+    `logits` is [K, M, B] for K choices of up to M options: with the batch last, a softmax over a few options
+    vectorises. `bits` and `mean` are [B, n], and `log_std` is [n]. Actions are float32 rows [B, size].
+    """
+
+    def __init__(self, logits: Tensor | None, bits: Tensor | None, mean: Tensor | None, log_std: Tensor) -> None:
+        self.logits, self.bits, self.mean, self.log_std = logits, bits, mean, log_std
+        self.sizes = [0 if logits is None else len(logits), *(0 if x is None else x.shape[1] for x in (bits, mean))]
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        assert self.logits is not None
+        return torch.softmax(self.logits, 1)
+
+    @cached_property
+    def _cumulative(self) -> Tensor:
+        return self.probabilities.cumsum(1)
+
+    @cached_property
+    def _log_probabilities(self) -> Tensor:
+        assert self.logits is not None
+        return torch.log_softmax(self.logits, 1)
+
+    def sampler_inputs(self) -> Iterator[tuple[str, Tensor, float, float]]:
+        """Each tensor that `sample` relies on, with the range it must lie in. Being finite is not enough."""
+        if self.logits is not None:
+            yield "probabilities", self.probabilities, 0.0, 1.0
+            yield "sums of probabilities", self._cumulative[:, -1], 1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE
+        if self.bits is not None:
+            yield "logits", self.bits, -LARGEST, LARGEST
+        if self.mean is not None:
+            yield "action means", self.mean, -LARGEST, LARGEST
+
+    def sample(self) -> Tensor:
+        parts = []
+        if self.logits is not None:
+            # The draw lies in (0, total], so an option with probability 0 is never taken, whatever the rounding.
+            total = self._cumulative[:, -1:]
+            parts.append((self._cumulative < (1 - torch.rand_like(total)) * total).sum(1, dtype=torch.float32).T)
+        if self.bits is not None:
+            parts.append((torch.rand_like(self.bits) < self.bits.sigmoid()).float())
+        if self.mean is not None:
+            parts.append(torch.addcmul(self.mean, torch.randn_like(self.mean), self.log_std.exp()))
+        return _joined(parts)
+
+    def mode(self) -> Tensor:
+        choices = None if self.logits is None else self.logits.argmax(1).T
+        parts = (choices, None if self.bits is None else self.bits > 0, self.mean)
+        return _joined([part.float() for part in parts if part is not None])
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        """[B]"""
+        choices, bits, reals = action.split(self.sizes, 1)
+        terms = []
+        if self.logits is not None:
+            terms.append(self._log_probabilities.gather(1, choices.T.long()[:, None]).sum((0, 1)))
+        if self.bits is not None:
+            # log(sigmoid(x)) is log 0 from x = -89 down, and log(1 - sigmoid(x)) from x = 17 up.
+            terms.append(functional.logsigmoid(torch.where(bits > 0, self.bits, -self.bits)).sum(1))
+        if self.mean is not None:
+            deviation = (reals - self.mean) * (-self.log_std).exp()
+            terms.append(-0.5 * deviation.square().sum(1) - (self.log_std + _LOG_SQRT_2PI).sum())
+        return sum(terms[1:], terms[0])
+
+    def entropy(self) -> Tensor:
+        """[B]"""
+        terms = []
+        if self.logits is not None:
+            # Unbounded, a masked entry's log times its gradient could overflow, and meet its probability of 0.
+            terms.append(-(self._log_probabilities.exp() * self._log_probabilities.clamp(min=-1e4)).sum((0, 1)))
+        if self.bits is not None:
+            sure = -self.bits.abs().clamp(max=1e4)
+            terms.append((functional.softplus(sure) - sure * sure.sigmoid()).sum(1))
+        if self.mean is not None:
+            terms.append((self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(len(self.mean)))
+        return sum(terms[1:], terms[0])
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class Actions(nn.Module):
+    """Turns a layer's outputs into a `Distribution`, and its samples into what the env takes."""
+
+    slots: Tensor
+    padding: Tensor
+    counts: Tensor
+    centre: Tensor
+    radius: Tensor
+    low: Tensor
+    high: Tensor
+    bounded: Tensor
+
+    def __init__(self, layout: ActionLayout, log_std: float = 0.0) -> None:
+        super().__init__()
+        self.layout = layout
+        self.inputs = layout.mask_size + layout.reals
+        self.log_std = nn.Parameter(torch.full((layout.reals,), log_std), requires_grad=bool(layout.reals))
+        counts = np.array(layout.choices, np.int64)[:, None]
+        option = np.arange(counts.max(initial=0))
+        bounded = np.maximum(np.abs(layout.low), np.abs(layout.high)) <= LARGEST_BOUND
+        low, high = np.where(bounded, layout.low, -1), np.where(bounded, layout.high, 1)
+        constants = {
+            "slots": counts.cumsum(0) - counts + np.minimum(option, counts - 1),
+            "padding": (option >= counts)[..., None],
+            "counts": counts[:, 0],
+            "centre": (high + low) / 2,
+            "radius": (high - low) / 2,
+            "low": layout.low,
+            "high": layout.high,
+            "bounded": bounded,
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value), persistent=False)
+
+    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
+        """`outputs` is [B, inputs]; `mask` is [B, mask_size], true where allowed."""
+        layout = self.layout
+        scores, mean = outputs.float().split([layout.mask_size, layout.reals], 1)
+        if mask is not None:
+            scores = torch.where(mask, scores, MASKED)
+        options, bits = scores.split([sum(layout.choices), layout.bits], 1)
+        logits = None
+        if len(set(layout.choices)) == 1:
+            logits = options.T.contiguous().view(*self.slots.shape, -1)
+        elif layout.choices:
+            logits = options.T[self.slots].masked_fill(self.padding, MASKED)
+        log_std = self.log_std.clamp(MIN_LOG_STD, MAX_LOG_STD) if layout.reals else self.log_std
+        return Distribution(logits, bits if layout.bits else None, mean if layout.reals else None, log_std)
+
+    def to_env(self, action: Tensor) -> Tensor:
+        """Real numbers are learned on -1..1. Only the env's copy is scaled to the space's bounds and clipped."""
+        if not self.layout.reals:
+            return action
+        whole, reals = action.split([self.layout.size - self.layout.reals, self.layout.reals], 1)
+        reals = torch.addcmul(self.centre, reals, self.radius).clamp(self.low, self.high)
+        return torch.cat([whole, reals], 1) if whole.shape[1] else reals
+
+    def uniform(self, rows: int, mask: Tensor | None = None) -> Tensor:
+        """Random play: every allowed option is as likely, and so is every number within finite bounds."""
+        device, reals = self.slots.device, self.layout.reals
+        if mask is None and self.layout.size == len(self.counts):
+            return (torch.rand(rows, len(self.counts), device=device) * self.counts).floor()
+        action = self(torch.zeros(rows, self.inputs, device=device), mask).sample()
+        if reals:
+            normal = action[:, -reals:]
+            action[:, -reals:] = torch.where(self.bounded, 2 * torch.rand_like(normal) - 1, normal)
+        return action
+
+    def one_hot(self, action: Tensor) -> Tensor:
+        """[B, inputs]: a sampled action as a critic's input."""
+        choices = len(self.counts)
+        options = action.new_zeros(len(action), sum(self.layout.choices))
+        if choices:
+            options.scatter_(1, action[:, :choices].long() + self.slots[:, 0], 1.0)
+        return torch.cat([options, action[:, choices:]], 1)
+
+    def empty_choices(self, mask: Tensor) -> Tensor:
+        """[..., K] which choices a mask [..., mask_size] leaves without any option."""
+        return ~mask[..., self.slots].any(-1)

@@ -1,0 +1,71 @@
+"""What `surefoot.load` returns: a trained policy that acts on raw observations."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from surefoot.envs.spaces import MASK_KEY, VECTOR
+from surefoot.errors import NumericalFault, UsageError
+from surefoot.policy.memory import Recurrence
+from surefoot.policy.network import Inputs, Policy
+
+
+class Agent:
+    """Takes observations as the env gives them, one or a batch, and returns members of its action space."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._device = policy.head.weight.device
+        self._memory: torch.Tensor | None = None
+        self.observation_space = policy.blueprint.observation_space
+        self.action_space = policy.blueprint.action_space
+
+    def reset(self, mask: Any = None) -> None:
+        """Clear the memory when an episode starts: all of it, or the rows of a batch where `mask` [B] is true."""
+        if mask is None or self._memory is None:
+            self._memory = None
+        else:
+            self._memory[torch.as_tensor(mask, dtype=torch.bool)] = 0
+
+    @torch.no_grad()
+    def act(self, observation: Any, mask: Any = None, *, greedy: bool = True) -> Any:
+        """The likeliest action, or a sampled one. `mask` is true where allowed; by default `action_mask` in a Dict."""
+        policy, layout = self._policy, self._policy.observation_layout
+        is_batch = layout.is_batch(observation)
+        arrays = layout.encode(observation)
+        for key, array in arrays.items():
+            if not np.isfinite(array).all():
+                index = int(np.argwhere(~np.isfinite(array.reshape(len(array), -1)))[0, 1])
+                raise NumericalFault(f"{layout.field(key, index)} is not finite.", "bad-observation")
+        rows = len(arrays[VECTOR])
+        if mask is None and isinstance(observation, dict):
+            mask = observation.get(MASK_KEY)
+        inputs = Inputs(
+            policy.normalise({key: torch.tensor(array, device=self._device) for key, array in arrays.items()}),
+            None if mask is None else self._allowed(mask if is_batch else [mask]),
+            self._recurrence(rows),
+        )
+        distribution, self._memory = policy.act(inputs)
+        action = policy.actions.to_env(distribution.mode() if greedy else distribution.sample()).cpu().numpy()
+        return policy.actions.layout.decode(action if is_batch else action[0])
+
+    __call__ = act
+
+    def _allowed(self, masks: Any) -> torch.Tensor:
+        actions = self._policy.actions
+        allowed = torch.tensor(np.stack([actions.layout.encode_mask(mask) for mask in masks]), device=self._device)
+        if allowed.shape[1] != actions.layout.mask_size:
+            raise UsageError(f"The mask has {allowed.shape[1]} entries, but should have {actions.layout.mask_size}.")
+        if actions.empty_choices(allowed).any():
+            raise NumericalFault("The mask allows no action.", "empty-action-mask")
+        return allowed
+
+    def _recurrence(self, rows: int) -> Recurrence | None:
+        if not self._policy.memory_size:
+            return None
+        if self._memory is None:
+            self._memory = torch.zeros(rows, self._policy.actor.memory_size, device=self._device)
+        if len(self._memory) != rows:
+            raise UsageError(f"The memory holds {len(self._memory)} episodes, not {rows}. Call reset() first.")
+        return Recurrence(self._memory)

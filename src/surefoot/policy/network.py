@@ -1,0 +1,133 @@
+"""`Policy`: the actor, the critic and their normalisers, as one module that can be rebuilt from JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from surefoot.config.schema import Network
+from surefoot.envs.spaces import VECTOR, ActionLayout, ObservationLayout, space_from_json, space_to_json
+from surefoot.policy.actions import Actions, Distribution
+from surefoot.policy.critics import AttentionCritic, CentralCritic
+from surefoot.policy.encoders import Observations, make_encoder
+from surefoot.policy.layers import linear, mlp
+from surefoot.policy.memory import Memory, Recurrence
+from surefoot.policy.normalisers import Normaliser, RewardScaler, wide_float
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that decides a policy's shape."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    network: Network
+    masked: bool = False
+    critic: Literal["local", "central", "attention"] = "local"
+    agents: int = 1
+    """How many agents the critic sees together."""
+    state_size: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        written = {name: space_to_json(getattr(self, name)) for name in ("observation_space", "action_space")}
+        return {**vars(self), **written, "network": self.network.model_dump(mode="json")}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Blueprint":
+        read = {name: space_from_json(data[name]) for name in ("observation_space", "action_space")}
+        return cls(**{**data, **read, "network": Network(**data["network"])})
+
+
+class Inputs(NamedTuple):
+    observations: Observations  # [B, ...] normalised
+    mask: Tensor | None = None  # [B, mask_size]
+    recurrence: Recurrence | None = None
+    present: Tensor | None = None  # [B] for a team's critic
+    state: Tensor | None = None  # [B / agents, S] normalised
+
+
+class Outputs(NamedTuple):
+    distribution: Distribution
+    value: Tensor  # [B]
+    memory: Tensor | None  # [S, memory_size] after the last step
+    baseline: Tensor | None = None  # [B] POCA's, if the actions were given
+
+
+class Tower(nn.Module):
+    """Encoder, hidden layers, then memory if there is any."""
+
+    def __init__(self, layout: ObservationLayout, network: Network) -> None:
+        super().__init__()
+        self.encoder = make_encoder(layout, network)
+        self.layers = mlp(self.encoder.size, network.hidden, network.activation)
+        width = [self.encoder.size, *network.hidden][-1]
+        self.memory = Memory(network.memory, width, network.memory_size) if network.memory else None
+        self.size = self.memory.size if self.memory else width
+        self.memory_size = self.memory.state_size if self.memory else 0
+
+    def forward(self, inputs: Inputs, offset: int = 0) -> tuple[Tensor, Tensor | None]:
+        """Features [B, size], and the new state of this tower's memory, which starts at column `offset`."""
+        features = self.layers(self.encoder(inputs.observations))
+        if self.memory is None or inputs.recurrence is None:
+            return features, None
+        own = inputs.recurrence.state[:, offset : offset + self.memory_size]
+        return self.memory(features, inputs.recurrence._replace(state=own))
+
+
+class Policy(nn.Module):
+    def __init__(self, blueprint: Blueprint, device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        network, wide = blueprint.network, wide_float(device)
+        layout = self.observation_layout = ObservationLayout(blueprint.observation_space)
+        normalise = network.normalize_observations
+        self.normaliser = Normaliser(layout.size, wide) if normalise else None
+        self.state_normaliser = Normaliser(blueprint.state_size, wide) if normalise and blueprint.state_size else None
+        self.reward_scaler = RewardScaler(wide)
+
+        self.actor = Tower(layout, network)
+        self.actions = Actions(ActionLayout(blueprint.action_space), network.log_std)
+        self.head = linear(self.actor.size, self.actions.inputs, gain=0.01)
+        self.critic: Tower | CentralCritic | AttentionCritic | None
+        if blueprint.critic == "central":
+            self.critic = CentralCritic(layout, network, blueprint.agents, blueprint.state_size)
+        elif blueprint.critic == "attention":
+            self.critic = AttentionCritic(layout, network, blueprint.agents, self.actions.inputs)
+        else:
+            self.critic = None if network.shared else Tower(layout, network)
+            self.value_head = linear(self.actor.size, 1, gain=1.0)
+        self.memory_size = self.actor.memory_size * (2 if isinstance(self.critic, Tower) else 1)
+        """The actor's state, followed by the critic's if it has its own."""
+        self.to(device).eval()
+
+    def normalise(self, observations: Observations) -> Observations:
+        if self.normaliser is None:
+            return observations
+        return {**observations, VECTOR: self.normaliser(observations[VECTOR])}
+
+    def normalise_state(self, state: Tensor | None) -> Tensor | None:
+        if not self.blueprint.state_size:
+            return None
+        return state if self.state_normaliser is None else self.state_normaliser(state)
+
+    def act(self, inputs: Inputs) -> tuple[Distribution, Tensor | None]:
+        """The actor alone: its distribution, and the new state of its memory."""
+        features, memory = self.actor(inputs)
+        return self.actions(self.head(features), inputs.mask), memory
+
+    def forward(self, inputs: Inputs, action: Tensor | None = None) -> Outputs:
+        features, memory = self.actor(inputs)
+        distribution = self.actions(self.head(features), inputs.mask)
+        if isinstance(self.critic, CentralCritic):
+            return Outputs(distribution, self.critic(inputs.observations, inputs.present, inputs.state), memory)
+        if isinstance(self.critic, AttentionCritic):
+            taken = None if action is None else self.actions.one_hot(action)
+            scores = self.critic(inputs.observations, inputs.present, taken)
+            value = scores[:, :1].expand(-1, self.blueprint.agents).flatten()
+            return Outputs(distribution, value, memory, None if action is None else scores[:, 1:].flatten())
+        if self.critic is not None:
+            features, own = self.critic(inputs, self.actor.memory_size)
+            memory = None if memory is None else torch.cat([memory, own], 1)
+        return Outputs(distribution, self.value_head(features).flatten().float(), memory)

@@ -1,0 +1,69 @@
+"""Running statistics. They are buffers of the policy, so that they reach every checkpoint and export."""
+
+import torch
+from torch import Tensor, nn
+
+OBSERVATION_BOUND = 10.0
+
+
+def wide_float(device: torch.device | str) -> torch.dtype:
+    """float64, except on MPS, which has none."""
+    return torch.float32 if torch.device(device).type == "mps" else torch.float64
+
+
+class Moments(nn.Module):
+    """The mean and variance of all rows so far, merged batch by batch (Chan et al. 1979), so never negative."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=dtype))
+        self.register_buffer("mean", torch.zeros(size, dtype=dtype))
+        self.register_buffer("variance", torch.ones(size, dtype=dtype))
+
+    def update(self, rows: Tensor, valid: Tensor) -> None:
+        """Take in the `rows` [B, size] that are `valid` [B]."""
+        rows, weights = rows.to(self.mean.dtype, copy=True), valid.to(self.mean.dtype)
+        added = weights.sum()
+        weights /= added.clamp(min=1)
+        mean = weights @ rows
+        variance = weights @ rows.sub_(mean).square_()
+        self.count += added
+        share, shift = added / self.count.clamp(min=1), mean - self.mean
+        self.mean += share * shift
+        self.variance.copy_((1 - share) * (self.variance + share * shift.square()) + share * variance)
+
+
+class Normaliser(Moments):
+    """Standardises vectors [..., size]. Until its first update it only bounds them."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, dtype: torch.dtype) -> None:
+        super().__init__(size, dtype)
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A feature that has hardly varied would otherwise become huge when it first does.
+        return ((x - self.shift) * self.scale).clamp_(-OBSERVATION_BOUND, OBSERVATION_BOUND)
+
+    def update(self, rows: Tensor, valid: Tensor) -> None:
+        super().update(rows, valid)
+        self.shift.copy_(self.mean)
+        self.scale.copy_((self.variance + 1e-8).rsqrt())  # A constant feature has variance 0.
+
+
+class RewardScaler(Moments):
+    """Divides rewards by the root mean square of the discounted return, so that values stay near 1 in size."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__(1, dtype)
+
+    def forward(self, reward: Tensor) -> Tensor:
+        # Before the first reward the size is 0. The deviation alone would also be 0 for a constant return.
+        return reward * (self.variance + self.mean.square() + 1e-16).rsqrt().float()

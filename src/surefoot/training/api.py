@@ -1,0 +1,172 @@
+"""`train`, `resume`, `evaluate` and `load`. Settings are keyword arguments, nested in dicts or with dotted names."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from surefoot.config import layers, references
+from surefoot.config.schema import Config
+from surefoot.errors import UsageError
+from surefoot.guard.incidents import Incident, render
+from surefoot.policy.agent import Agent
+from surefoot.runs.checkpoints import RECORD, find_checkpoint
+from surefoot.runs.folder import CONFIG, RunFolder, default_path
+from surefoot.training import roster, sources
+from surefoot.training.devices import borrowed_torch
+from surefoot.training.evaluation import Evaluator, evaluation_env
+from surefoot.training.loop import Training
+from surefoot.training.seats import Player
+
+Folder = str | os.PathLike[str]
+_log = logging.getLogger("surefoot")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run's folder is asked for."""
+
+    path: Path
+    summary: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    source: Folder | Callable[..., Any] | Config,
+    out: Folder | None = None,
+    *,
+    resume: bool = False,
+    force: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train on a preset, a YAML file, `gym:ID`, `FILE.py:NAME`, or a function that makes an env.
+
+    `out` is the run's folder, by default a new one under runs/. If it holds a run, `resume` goes on with that and
+    `force` replaces it.
+    """
+    return start(source, settings, out, resume, force, quiet)
+
+
+def start(source: Any, settings: Mapping[str, Any], out: Folder | None, resume: bool, force: bool, quiet: bool) -> Run:
+    if references.importing:
+        raise UsageError(
+            f'{references.importing[-1]} trains when imported. Put that under `if __name__ == "__main__":`.'
+        )
+    if resume and force:
+        raise UsageError("Give --resume or --force, not both.")
+    config = sources.configure(source, settings)
+    name = config.source if callable(source) or isinstance(source, Config) else str(source)
+    folder = RunFolder(Path(out) if out is not None else default_path(name, fresh=not (resume or force)))
+    if resume and folder.can_resume():
+        stored = sources.configure(folder.path / CONFIG, {})
+        if "schedule_steps" not in settings:
+            config.schedule_steps = stored.schedule_steps
+        return _go_on(folder, config, stored, quiet)
+    folder.require_free(force)
+    with contextlib.ExitStack() as stack:
+        training = Training(config, folder, None, quiet, stack)
+        with folder.locked():
+            folder.require_free(force)
+            return Run(folder.path, training.run())
+
+
+def resume(run: Folder, *, quiet: bool = False, **settings: Any) -> Run:
+    """Go on from a run's last sound checkpoint. `steps` and `minutes` are totals."""
+    return go_on(run, settings, quiet)
+
+
+def go_on(run: Folder, settings: Mapping[str, Any], quiet: bool) -> Run:
+    folder = RunFolder(Path(run))
+    folder.require_run()
+    stored = sources.configure(folder.path / CONFIG, {})
+    config = sources.configure(folder.path / CONFIG, {"schedule_steps": stored.schedule_steps, **settings})
+    return _go_on(folder, config, stored, quiet)
+
+
+def _go_on(folder: RunFolder, config: Config, stored: Config, quiet: bool) -> Run:
+    now, then = _identity(config), _identity(stored)
+    for key in now:
+        if now[key] != then[key] and references.UNNAMED not in f"{now[key]}{then[key]}":
+            raise UsageError(
+                f"{folder.path} holds a run with {key}={then[key]}, which cannot become {now[key]} on resume. "
+                f"Give another --out, with init_from={folder.path} to keep the weights."
+            )
+    with folder.locked(), contextlib.ExitStack() as stack:
+        return Run(folder.path, Training(config, folder, folder.checkpoints.find(), quiet, stack).run())
+
+
+def _identity(config: Config) -> dict[str, Any]:
+    """The settings that make a run the run it is."""
+    roles = {name: (each.player, each.train) for name, each in config.policies.items()}
+    return {
+        "source": config.source,
+        "seed": config.seed,
+        "algorithm.name": config.algorithm.name,
+        "policies": {name: role for name, role in roles.items() if role != ("network", True)},
+        **{f"network.{key}": value for key, value in config.network.model_dump().items()},
+    }
+
+
+def evaluate(
+    run: Folder,
+    *,
+    episodes: int | None = None,
+    checkpoint: str | int = "last",
+    greedy: bool | None = None,
+    opponent: Folder | None = None,
+    group: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score a checkpoint (`last`, `best` or a step) as `group`. The result is that of `surefoot eval --json`."""
+    return score(run, settings | evaluation_settings(episodes, greedy, opponent), checkpoint, group)
+
+
+def evaluation_settings(episodes: int | None, greedy: bool | None, opponent: Folder | None) -> dict[str, Any]:
+    given = {"eval.episodes": episodes, "eval.greedy": greedy, "eval.opponent": opponent}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
+    checkpoint = find_checkpoint(run, which)
+    folder = RunFolder(Path(run).resolve().parents[1] if Path(run, RECORD).exists() else Path(run))
+    folder.require_run()
+    here = {"device": "cpu", "threads": None, "guard": {"enabled": True}}  # The run may come from another machine.
+    config = sources.configure(folder.path / CONFIG, layers.merge(here, layers.layer(settings)))
+    sources.require_device(config.device)
+    name, shown = roster.main_group(checkpoint, group), set()
+
+    def report(incident: Incident, key: str, steps_on: int = 0) -> None:
+        if key not in shown:
+            shown.add(key)
+            _log.warning("%s", render(incident))
+
+    with (
+        borrowed_torch(torch.device(config.device), config.seed, config.threads),
+        contextlib.closing(evaluation_env(config)) as env,
+    ):
+        for line in env.left_out:
+            _log.warning("%s", line)
+        lineup = {}
+        for each in env.groups:
+            player = roster.settings_of(config, each.policy).player
+            network = (
+                roster.load_policy(checkpoint, each.policy, config.device, each) if player == "network" else player
+            )
+            lineup[each.name] = Player(network)
+        return {**Evaluator(config, env, lineup, name, report)(), "step": checkpoint.step}
+
+
+def load(run: Folder, checkpoint: str | int = "last", *, group: str | None = None, device: str = "cpu") -> Agent:
+    """A run's policy for `group`, ready to act on raw observations. It needs no env."""
+    sources.require_device(device)
+    found = find_checkpoint(run, checkpoint)
+    with borrowed_torch(torch.device("cpu"), 0):  # Building a network draws random numbers.
+        return Agent(roster.load_policy(found, found.record["groups"][roster.main_group(found, group)], device))

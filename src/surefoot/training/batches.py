@@ -1,0 +1,120 @@
+"""From rollouts to the samples that a learner trains on.
+
+Every field is [L, U, A, ...]: U units that are shuffled, each of L steps that stay together for the sake of memory and
+A agents that stay together for the sake of a team's critic. Without either, L and A are 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from surefoot.algorithms import poca
+from surefoot.algorithms.returns import Steps, lambda_returns, running_returns, standardise
+from surefoot.config.schema import Algorithm
+from surefoot.policy.memory import Recurrence
+from surefoot.policy.network import Inputs, Policy
+from surefoot.training.episodes import EpisodeLog
+from surefoot.training.seats import Rollout
+
+_OBSERVATION = "observation/"
+BASELINE_UNITS = 4096
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only when the policy has a use for them."""
+
+    fields: dict[str, Tensor]
+
+    @property
+    def units(self) -> int:
+        return self.fields["valid"].shape[1]
+
+    def __getitem__(self, name: str) -> Tensor:
+        """[B, ...] time-major."""
+        return self.fields[name].flatten(0, 2)
+
+    def get(self, name: str) -> Tensor | None:
+        return self[name] if name in self.fields else None
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch({name: function(field) for name, field in self.fields.items()})
+
+    def take(self, units: Tensor) -> "Batch":
+        # Rows along the first axis are gathered several times faster than along the second.
+        return self.map(lambda x: x[0].index_select(0, units)[None] if len(x) == 1 else x.index_select(1, units))
+
+    def inputs(self) -> Inputs:
+        observations = {name[len(_OBSERVATION) :]: self[name] for name in self.fields if name.startswith(_OBSERVATION)}
+        recurrence = None
+        if "memory" in self.fields:
+            recurrence = Recurrence(self["memory"], self.fields["acting"].flatten(1), self.fields["ended"].flatten(1))
+        return Inputs(observations, self.get("mask"), recurrence, self["acting"], self.get("state"))
+
+
+def _steps(rollout: Rollout, log: EpisodeLog, as_team: bool) -> Steps:
+    outcomes = rollout.outcomes
+    cut = (log.failed & ~log.terminated)[..., None].expand_as(outcomes.terminated)
+    # An agent that has left is not flagged again when its env ends, but nothing may flow back across that end.
+    terminated = outcomes.terminated | ((log.terminated | log.truncated)[..., None] & ~outcomes.truncated)
+    steps = Steps(outcomes.reward, outcomes.acting, terminated, outcomes.truncated, cut)
+    if as_team:
+        goes_on = log.truncated & outcomes.truncated.any(-1) & ~log.terminated
+        return poca.as_team(steps, outcomes.team_reward, (log.terminated | log.truncated) & ~goes_on, goes_on)
+    return steps._replace(reward=steps.reward + outcomes.team_reward[..., None])
+
+
+def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorithm) -> Steps:
+    if algorithm.normalize_rewards:
+        sums = running_returns(steps, rollout.seat.discounted[:, : steps.reward.shape[-1]], algorithm.gamma)
+        policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten())
+        steps = steps._replace(reward=policy.reward_scaler(steps.reward))
+    return steps._replace(reward=steps.reward * algorithm.reward_scale)
+
+
+def _group_batch(rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm) -> Batch:
+    steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm)
+    agents = slice(steps.reward.shape[-1])
+    lam = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
+    returns, known = lambda_returns(
+        steps, rollout.value[..., agents], rollout.final_value[..., agents], algorithm.gamma, lam
+    )
+    outcomes, length = rollout.outcomes, rollout.sequence_length
+    acting = outcomes.acting[:-1]
+    fields = {_OBSERVATION + key: array for key, array in policy.normalise(rollout.observations).items()}
+    fields |= {"action": rollout.action, "log_prob": rollout.log_prob, "value": rollout.value[:-1]}
+    fields |= {"returns": returns.expand_as(acting), "valid": known & acting, "acting": acting}
+    if rollout.mask is not None:
+        fields["mask"] = rollout.mask
+    if (state := policy.normalise_state(rollout.state)) is not None:
+        fields["state"] = state[:, :, None]
+    if policy.memory_size:
+        fields["ended"] = outcomes.terminated | outcomes.truncated | log.ended(slice(None))[..., None]
+    fields = {name: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2) for name, x in fields.items()}
+    if policy.memory_size:
+        fields["memory"] = rollout.memory.flatten(0, 1)[None]
+    batch = Batch(fields)
+    return batch.map(lambda x: x.flatten(1, 2)[:, :, None]) if policy.blueprint.critic == "local" else batch
+
+
+@torch.no_grad()
+def make_batch(rollouts: list[Rollout], log: EpisodeLog, policy: Policy, algorithm: Algorithm, compact: bool) -> Batch:
+    """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from."""
+    first, *others = (_group_batch(rollout, log, policy, algorithm) for rollout in rollouts)
+    batch = first
+    if others:
+        batch = Batch({name: torch.cat([x, *(b.fields[name] for b in others)], 1) for name, x in first.fields.items()})
+    if compact and not (useful := batch.fields["valid"].any(2).any(0)).all():
+        batch = batch.take(useful.nonzero()[:, 0])
+    fields = batch.fields
+    if policy.blueprint.critic == "attention" and batch.units:
+        parts = map(batch.take, torch.arange(batch.units, device=fields["valid"].device).split(BASELINE_UNITS))
+        scored = [policy(part.inputs(), part["action"]).baseline.view_as(part.fields["valid"]) for part in parts]
+        fields["baseline"] = torch.cat(scored, 1)
+    advantage = fields["returns"] - fields.get("baseline", fields["value"])
+    if algorithm.normalize_advantages:
+        advantage = standardise(advantage, fields["valid"])
+    fields["advantage"] = torch.where(fields["valid"], advantage, 0.0)
+    return batch

@@ -1,0 +1,61 @@
+"""torch's process-wide state during a run, and CUDA graphs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+
+def random_state(device: torch.device) -> dict[str, Tensor]:
+    state = {"cpu": torch.get_rng_state()}
+    if device.type != "cpu":
+        state[device.type] = getattr(torch, device.type).get_rng_state(device)
+    return state
+
+
+def set_random_state(device: torch.device, state: dict[str, Tensor]) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type != "cpu" and device.type in state:
+        getattr(torch, device.type).set_rng_state(state[device.type], device)
+
+
+@contextlib.contextmanager
+def borrowed_torch(device: torch.device, seed: int, threads: int | None = None) -> Iterator[None]:
+    """Seed torch and set its threads and device, then give the caller's back.
+
+    Sampling uses torch's default generators, so that dropout in a user's encoder is seeded and resumed with it.
+    """
+    state, their_threads = random_state(device), torch.get_num_threads()
+    torch.default_generator.manual_seed(seed)
+    torch.set_num_threads(threads or their_threads)
+    try:
+        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+            if device.type != "cpu":
+                getattr(torch, device.type).manual_seed(seed)
+            yield
+    finally:
+        set_random_state(device, state)
+        torch.set_num_threads(their_threads)
+
+
+class Graphed:
+    """Calls `work` once as it is, to warm up, and from then on replays it as a CUDA graph.
+
+    `work` must read and write the same tensors each time, and never wait for the device.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = work
+        self._warm = False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        if not self._warm:
+            self._warm = True
+            return self._work()
+        if self._graph is None:
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self._graph):
+                self._work()
+        self._graph.replay()

@@ -1,0 +1,101 @@
+"""The guard's first border: what an env hands over."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from surefoot.envs.batch import BatchEnv
+from surefoot.guard.incidents import Incident
+from surefoot.training.faults import Tripwire
+from surefoot.training.seats import Seat
+
+
+@dataclass
+class _Field:
+    cause: str
+    name: str
+    array: Tensor  # [N, ...]
+    seat: Seat | None = None
+    key: str = ""  # Which array of the observation.
+    about_last_step: bool = False  # Otherwise about the next one, which may belong to a new episode.
+
+
+@dataclass
+class EnvFault:
+    incident: Incident
+    key: str
+    env: int
+    spoils_step: bool
+    """False if the step ended its episode soundly, and only the start of the next one is bad."""
+
+
+class EnvBorder:
+    def __init__(self, env: BatchEnv, seats: list[Seat], tripwire: Tripwire) -> None:
+        self._env, self._tripwire = env, tripwire
+        self._masked = [seat for seat in seats if seat.mask is not None and seat.group.action_layout.choices]
+        self._fields = [field for field in self._all_fields(seats) if field.array.is_floating_point()]
+
+    def _all_fields(self, seats: list[Seat]) -> Iterator[_Field]:
+        for seat in seats:
+            for key in seat.observations:
+                yield _Field("bad-observation", "final observation", seat.final_observations[key], seat, key, True)
+                yield _Field("bad-observation", "observation", seat.observations[key], seat, key)
+        if self._env.state is not None:
+            yield _Field("bad-observation", "final state", torch.as_tensor(self._env.final_state), about_last_step=True)
+            yield _Field("bad-observation", "state", torch.as_tensor(self._env.state))
+        for seat in seats:
+            yield _Field("bad-reward", "reward", seat.reward, seat, about_last_step=True)
+            if seat.team_reward is not None:
+                yield _Field("bad-reward", "team reward", seat.team_reward, seat, about_last_step=True)
+
+    def suspicious(self) -> bool:
+        """The quick look, after every step. A sum is finite only if all its terms are."""
+        return self._tripwire.enabled and (
+            any(self._tripwire.outside(field.array.sum()) for field in self._fields)
+            or any(self._tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
+        )
+
+    def search(self, ended: Tensor) -> list[EnvFault]:
+        """The first fault of each env that has one. Bad numbers about the last step are then cleared."""
+        faults: dict[int, EnvFault] = {}
+        for field in self._fields:
+            bad = ~field.array.isfinite()
+            for env in bad.reshape(len(bad), -1).any(1).nonzero().flatten().tolist():
+                fault = self._bad_number(field, env, bad[env], field.about_last_step or not ended[env])
+                faults.setdefault(env, fault).spoils_step |= fault.spoils_step
+                if field.about_last_step:
+                    field.array[env] = 0
+        for seat in self._masked:
+            for env, agent, choice in seat.stuck().nonzero().tolist():
+                message = f"The action mask allowed no option of choice {choice}"
+                fault = self._fault("empty-action-mask", message, "action_mask", seat, env, agent, not ended[env])
+                faults.setdefault(env, fault)
+        return list(faults.values())
+
+    def _bad_number(self, field: _Field, env: int, bad: Tensor, spoils_step: bool) -> EnvFault:
+        position = int(bad.flatten().nonzero()[0])
+        value = field.array[env].flatten()[position].item()
+        agent, name = None, field.name
+        if field.seat and bad.ndim:
+            agent, index = divmod(position, bad[0].numel())
+            name = field.seat.group.observation_layout.field(field.key, index) if field.key else name
+        elif bad.ndim:
+            name = f"state[{position}]"
+        message = f"{'The ' if 'reward' in name else ''}{name} was {'NaN' if value != value else value}"
+        fault = self._fault(field.cause, message, name, field.seat, env, agent, spoils_step)
+        fault.incident.evidence["value"] = value
+        fault.incident.tensors[field.name] = field.array[env].clone()
+        return fault
+
+    def _fault(
+        self, cause: str, message: str, name: str, seat: Seat | None, env: int, agent: int | None, spoils_step: bool
+    ) -> EnvFault:
+        evidence = {"field": name, "env": env, "agent": agent, "group": seat and seat.group.name}
+        if seat and agent is not None and sum(group.agents for group in self._env.groups) > 1:
+            message += f" for agent {agent} of {seat.group.name}"
+        incident = Incident(cause, f"{message} in env {env}", evidence=evidence)
+        if seat:
+            incident.tensors["action"] = seat.action[env].clone()
+        return EnvFault(incident, f"{cause} {evidence['group']} {name.partition('[')[0]}", env, spoils_step)

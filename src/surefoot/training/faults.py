@@ -1,0 +1,92 @@
+"""How the trainer notices a bad number, and where it reports one."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+import torch
+from torch import Tensor
+
+from surefoot.config.schema import Guard
+from surefoot.errors import NumericalFault
+from surefoot.guard.causes import WARNINGS
+from surefoot.guard.incidents import Incident, IncidentLog, render
+from surefoot.policy.actions import LARGEST
+from surefoot.training.progress import Progress
+
+
+class Tripwire:
+    """A range check that answers at once or, while `deferred`, only sets a flag on the device.
+
+    Work that ran deferred and `tripped` is undone and repeated with answers at once, to find the place.
+    """
+
+    def __init__(self, device: torch.device, enabled: bool = True) -> None:
+        self.enabled = enabled
+        self.deferred = False
+        self._sound = torch.ones((), dtype=torch.bool, device=device)
+
+    def outside(self, tensor: Tensor, low: float = -LARGEST, high: float = LARGEST) -> bool:
+        """Whether any entry lies outside low..high. NaN does, because it fails every comparison."""
+        if not self.enabled or not tensor.numel():
+            return False
+        least, most = (tensor, tensor) if tensor.ndim == 0 else torch.aminmax(tensor)
+        if self.deferred:
+            self._sound &= (least >= low) & (most <= high)
+            return False
+        return not (least.item() >= low and most.item() <= high)
+
+    def tripped(self) -> bool:
+        """Read and clear the flag. This waits for the device."""
+        sound = bool(self._sound)
+        self._sound.fill_(True)
+        return not sound
+
+
+class Listener(Protocol):
+    def __call__(self, incident: Incident, key: str, steps_on: int = 0) -> None:
+        """Hear of a fault that was handled, `steps_on` steps into the rollout. Equal keys mean repeats."""
+
+
+class Reporter:
+    """Records each response of the guard, shows it the first time, and stops the run when that is the response."""
+
+    def __init__(self, settings: Guard, progress: Progress, show: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._progress = progress
+        self._show = show
+        self.log: IncidentLog
+        """Set once the run's folder may be written."""
+        self.warnings: list[str] = []
+        """Those raised since the last row of metrics."""
+
+    def __call__(self, incident: Incident, key: str, steps_on: int = 0) -> None:
+        if self._settings.on_fault == "stop":
+            self.stop(incident, "guard.on_fault is stop", steps_on)
+        if folder := self._record(incident, key, steps_on):
+            self._show(render(incident, folder))
+
+    def stop(self, incident: Incident, reason: str, steps_on: int = 0) -> NoReturn:
+        incident.action = f"Stopped, because {reason}. The last checkpoint is sound."
+        folder = self._record(incident, f"{incident.cause} stop {self._progress.updates}", steps_on)
+        raise NumericalFault(render(incident, folder), incident.cause)
+
+    def warn(self, warning: str, message: str) -> None:
+        self.warnings.append(warning)
+        notice = Incident(warning, message, WARNINGS[warning].advice, when=self._when(0))
+        self._show(f"warning: {render(notice)}")
+
+    def counts(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for incident in self.log.incidents:
+            counts[incident.cause] += incident.count
+        return dict(counts)
+
+    def _when(self, steps_on: int) -> str:
+        return f"at step {self._progress.steps + steps_on:,} (update {self._progress.updates + 1:,})"
+
+    def _record(self, incident: Incident, key: str, steps_on: int) -> Path | None:
+        incident.when = self._when(steps_on)
+        incident.evidence |= {"step": self._progress.steps + steps_on, "update": self._progress.updates + 1}
+        return self.log.record(incident, key)

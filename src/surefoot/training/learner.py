@@ -1,0 +1,139 @@
+"""One policy's update: passes over a batch, with the guard's third border before each gradient is clipped."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from surefoot.algorithms.returns import explained_variance, masked_mean
+from surefoot.algorithms.schedules import scheduled
+from surefoot.config.schema import Config
+from surefoot.envs.spaces import VECTOR
+from surefoot.policy.network import Policy
+from surefoot.policy.normalisers import OBSERVATION_BOUND
+from surefoot.training.adam import FlatAdam
+from surefoot.training.batches import Batch
+from surefoot.training.devices import Graphed
+from surefoot.training.faults import Tripwire
+from surefoot.training.objective import STATISTICS, Coefficients, Objective
+from surefoot.training.seats import Rollout
+
+KL_MARGIN = 1.5
+FLOAT16_LOSS_SCALE = 1024.0
+"""A mean over many rows has gradients that would underflow in float16."""
+
+
+class BadGradient(Exception):
+    def __init__(self, minibatch: Batch | None) -> None:
+        self.minibatch = minibatch
+        """None if the update ran without waiting for the device, which leaves open where it went wrong."""
+
+
+class Learner:
+    def __init__(self, policy: Policy, config: Config, learning_rate: float | list[tuple[int, float]]) -> None:
+        self.policy, self._config, self._learning_rate = policy, config, learning_rate
+        self.device = torch.device(config.device)
+        self.optimiser = FlatAdam(policy.parameters())
+        self.objective = Objective(policy, config.algorithm)
+        self._settings = torch.zeros(len(Coefficients._fields), device=self.device)
+        self.coefficients = Coefficients(*self._settings)
+        self.tripwire = Tripwire(self.device, config.guard.enabled)
+        self.defers = self.device.type != "cpu"
+        self._sums = torch.zeros(len(STATISTICS) + 2, device=self.device)
+        """STATISTICS, the gradient's norm, and the number of steps."""
+        plain = not (config.algorithm.loss or config.network.encoder or config.algorithm.target_kl)
+        self.uses_graphs = self.device.type == "cuda" and plain
+        self._graphs: dict[tuple[int, ...], tuple[Batch, Graphed]] = {}
+
+    def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
+        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or 1
+        values = {
+            "learning_rate": scheduled(self._learning_rate, step, horizon, algorithm.decay.learning_rate),
+            "clip_range": scheduled(algorithm.clip_range, step, horizon, algorithm.decay.clip_range),
+            "value_coef": scheduled(algorithm.value_coef, step, horizon),
+            "entropy_coef": scheduled(algorithm.entropy_coef, step, horizon, algorithm.decay.entropy_coef),
+        }
+        values["learning_rate"] *= learning_rate_scale
+        self._settings.copy_(torch.tensor([values[name] for name in Coefficients._fields]))
+        return values
+
+    def update(self, batch: Batch, careful: bool = False) -> dict[str, float]:
+        """Train on `batch`, or raise BadGradient. `careful` means in float32, checking each step before it is taken."""
+        algorithm = self._config.algorithm
+        self._sums.zero_()
+        self.tripwire.deferred = self.defers and not careful
+        precision = "float32" if careful else self._config.precision
+        step = self._replay_step if self.uses_graphs and not careful else self._step
+        parts = min(algorithm.minibatches, batch.units)
+        self.policy.train()
+        try:
+            orders = (torch.randperm(batch.units, device=self.device) for _ in range(algorithm.epochs))
+            for units in (units for order in orders for units in order.tensor_split(parts)):
+                if step(batch.take(units), precision) == "enough":
+                    break
+        finally:
+            self.policy.eval()
+        if self.tripwire.deferred and self.tripwire.tripped():
+            raise BadGradient(None)
+        return self._statistics(batch)
+
+    def _step(self, minibatch: Batch, precision: str) -> str | None:
+        algorithm, optimiser = self._config.algorithm, self.optimiser
+        loss, statistics = self.objective(minibatch, self.coefficients, precision)
+        if algorithm.target_kl and statistics[STATISTICS.index("kl")] > KL_MARGIN * algorithm.target_kl:
+            return "enough"
+        optimiser.differentiate(loss * FLOAT16_LOSS_SCALE if precision == "float16" else loss)
+        if precision == "float16":
+            optimiser.gradient /= FLOAT16_LOSS_SCALE
+        norm = torch.linalg.vector_norm(optimiser.gradient)
+        # A finite loss can have a NaN gradient, and clipping would spread it to every weight.
+        if self.tripwire.outside(norm + loss.detach()):
+            raise BadGradient(minibatch)
+        if algorithm.max_grad_norm:
+            optimiser.gradient *= (algorithm.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+        optimiser.step(self.coefficients.learning_rate)
+        self._sums += torch.cat([statistics, norm[None], torch.ones_like(norm[None])])
+        return None
+
+    def _replay_step(self, minibatch: Batch, precision: str) -> None:
+        shape = tuple(minibatch.fields["valid"].shape)
+        if shape not in self._graphs:
+            held = minibatch.map(torch.empty_like)
+            self._graphs[shape] = held, Graphed(functools.partial(self._step, held, precision))
+        held, graph = self._graphs[shape]
+        for name, field in held.fields.items():
+            field.copy_(minibatch.fields[name])
+        graph()
+
+    def _statistics(self, batch: Batch) -> dict[str, float]:
+        value, valid, vector = batch["value"], batch["valid"], batch.inputs().observations[VECTOR]
+        extras = {
+            "explained_variance": explained_variance(value, batch["returns"], valid),
+            "value": masked_mean(value, valid),
+        }
+        if self.policy.normaliser is not None and vector.numel():
+            sample = vector[:: math.ceil(len(vector) / 256)]
+            extras["bounded_observations"] = (sample.abs() >= OBSERVATION_BOUND).float().mean()
+        *means, count = torch.cat([torch.stack([*extras.values()]), self._sums]).tolist()
+        means[len(extras) :] = [total / max(count, 1) for total in means[len(extras) :]]
+        return {**dict(zip([*extras, *STATISTICS, "gradient_norm"], means, strict=True)), "gradient_steps": count}
+
+    def update_normalisers(self, rollouts: list[Rollout]) -> None:
+        """Done after the update, so that it sees observations as the sampler did and its first ratio is 1."""
+        for rollout in rollouts:
+            acting = rollout.outcomes.acting[:-1]
+            if self.policy.normaliser is not None:
+                self.policy.normaliser.update(rollout.observations[VECTOR].flatten(0, 2), acting.flatten())
+            if self.policy.state_normaliser is not None and rollout.state is not None:
+                self.policy.state_normaliser.update(rollout.state.flatten(0, 1), acting.any(-1).flatten())
+
+    def live_state(self) -> dict[str, Tensor]:
+        """Everything that an update changes."""
+        saved = self.policy.state_dict()
+        buffers = {name: buffer for name, buffer in self.policy.named_buffers() if name in saved}
+        return {"weights": self.optimiser.weights, **self.optimiser.state(), **buffers}
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        for name, tensor in self.live_state().items():
+            tensor.copy_(snapshot[name])

@@ -1,0 +1,142 @@
+"""The loop: collect, check, learn, verify, record. And how a run starts and ends around it."""
+
+import contextlib
+import signal
+import time
+from typing import Any
+
+import torch
+
+from surefoot.config.schema import Config
+from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError
+from surefoot.guard.incidents import IncidentLog
+from surefoot.runs.checkpoints import Checkpoint
+from surefoot.runs.display import Display
+from surefoot.runs.folder import RunFolder
+from surefoot.training import sources
+from surefoot.training.collector import Experience
+from surefoot.training.devices import borrowed_torch, set_random_state
+from surefoot.training.evaluation import Evaluator, evaluation_env
+from surefoot.training.faults import Reporter
+from surefoot.training.on_policy import OnPolicy
+from surefoot.training.progress import Progress
+from surefoot.training.recorder import Recorder, episode_metrics
+from surefoot.training.signals import stop_requests
+
+
+class Training:
+    """One process's share of a run. Building it checks everything and writes nothing."""
+
+    def __init__(
+        self, config: Config, folder: RunFolder, resumed: Checkpoint | None, quiet: bool, stack: contextlib.ExitStack
+    ) -> None:
+        self.config, self.folder, self.resumed = config, folder, resumed
+        self.state = resumed.state() if resumed else {}
+        self.progress = Progress(**self.state.get("progress", {}))
+        self.display = Display(f"surefoot  {config.source}", quiet)
+        self.reporter = Reporter(config.guard, self.progress, self.display.warn)
+        sources.require_device(config.device)
+        stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
+        # Envs that cannot be saved get new seeds on resume, so that they do not replay their first episodes.
+        env = sources.make_env(config, sources.derive_seed(config.seed, "training", self.progress.steps))
+        stack.callback(env.close)
+        self.trainer = OnPolicy(config, env, self.reporter, resuming=resumed is not None)
+        self.evaluator = None
+        if config.eval.every_steps:
+            env = stack.enter_context(contextlib.closing(evaluation_env(config)))
+            self.evaluator = Evaluator(config, env, self.trainer.lineup, self.trainer.main_group, self.reporter)
+
+    def loop(self, recorder: Recorder, stop: list[int]) -> None:
+        config, trainer, progress, timed = self.config, self.trainer, self.progress, recorder.stopwatch
+        warm, last = False, time.perf_counter()
+        while not stop and not progress.is_done(config):
+            before = progress.steps
+            with timed("policy"):
+                experience = trainer.collect()
+            timed.move(trainer.collector.take_env_seconds(), "policy", "env")
+            if experience is None:
+                continue
+            with timed("learn"):
+                row = trainer.learn(experience, before)
+            lap, last = time.perf_counter() - last, time.perf_counter()
+            self._count(experience, lap, warm)
+            warm, evaluation, every = True, None, config.eval.every_steps
+            if self.evaluator and every and (progress.steps // every > before // every or progress.is_done(config)):
+                with timed("eval"):
+                    evaluation = self.evaluator()
+            with timed("record"):
+                recorder.record(episode_metrics(experience.episodes, trainer.main_group) | row, evaluation)
+
+    def _count(self, experience: Experience, seconds: float, warm: bool) -> None:
+        progress, episodes = self.progress, experience.episodes
+        progress.updates += 1
+        progress.steps += experience.steps
+        progress.agent_steps += experience.agent_steps
+        progress.seconds += seconds
+        progress.warm_steps += experience.steps * warm
+        progress.warm_seconds += seconds * warm
+        progress.episodes += len(episodes)
+        progress.cut_episodes += int(episodes.cut.sum())
+        progress.add_returns(episodes.returns[self.trainer.main_group].tolist())
+
+    def run(self) -> dict[str, Any]:
+        """Train until the run is done, and give its summary. The caller holds the folder's lock."""
+        self.trainer.env.prepare()
+        with stop_requests() as stop:
+            try:
+                recorder = self._open()
+                with contextlib.closing(recorder):
+                    summary = self._train(recorder, stop)
+            except OSError as error:
+                if error.errno is None or isinstance(error, BrokenPipeError):
+                    raise
+                raise StorageError(
+                    f"Writing to {self.folder.path} failed: {error.strerror}. Earlier checkpoints are intact. "
+                    f"When that is mended, run: surefoot resume {self.folder.path}"
+                ) from error
+        self.display.say(recorder.closing_words())
+        if summary["status"] == "interrupted":
+            name = signal.Signals(stop[0]).name
+            raise Interrupted(f"Stopped by {name}. To go on, run: surefoot resume {self.folder.path}", stop[0])
+        return summary
+
+    def _open(self) -> Recorder:
+        if self.resumed is None:
+            self.folder.clear()
+        else:
+            self.folder.checkpoints.set_aside_after(self.resumed.step)
+        self.reporter.log = IncidentLog(self.folder.path)
+        for line in self.trainer.env.left_out:
+            self.display.warn(line)
+        parts = (self.trainer, self.progress, self.reporter, self.display, self.resumed)
+        return Recorder(self.config, self.folder, *parts)
+
+    def _begin(self) -> None:
+        if self.resumed is None:
+            self.trainer.start()
+            return
+        same_env = self.state["env"] == self.config.model_dump(mode="json", include=set(self.state["env"]))
+        exact = self.trainer.load(self.resumed, self.state["trainer"], same_env)
+        set_random_state(torch.device(self.config.device), self.state["random"])
+        restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."
+        self.display.say(f"Resuming from step {self.resumed.step:,}.{'' if exact else restart}")
+        self.state = {}
+
+    def _train(self, recorder: Recorder, stop: list[int]) -> dict[str, Any]:
+        try:
+            self._begin()
+            self.folder.write_config(self.config)
+            recorder.save()
+            recorder.write_summary("running")
+            self.loop(recorder, stop)
+            recorder.save()
+        except BaseException as error:
+            statuses = {NumericalFault: "fault", KeyboardInterrupt: "interrupted"}
+            with contextlib.suppress(OSError):  # A full disk must not hide the first error.
+                if isinstance(error, EnvError) and self.progress.updates and self.trainer.env.state_dict() is None:
+                    recorder.save()  # The learners were verified at the last update, and these envs restart anyway.
+                recorder.write_summary(statuses.get(type(error), "failed"), str(error))
+            if isinstance(error, EnvError) and self.folder.can_resume():
+                error.args = (f"{error}\nThe last checkpoint is sound. To go on: surefoot resume {self.folder.path}",)
+            raise
+        return recorder.write_summary("done" if self.progress.is_done(self.config) else "interrupted")

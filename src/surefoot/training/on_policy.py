@@ -1,0 +1,148 @@
+"""On-policy training as the loop sees it: a collector, a supervised learner for each policy, and perhaps a league."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from surefoot.config.schema import Config
+from surefoot.envs.batch import BatchEnv, require_memory
+from surefoot.errors import UsageError
+from surefoot.runs import trees
+from surefoot.runs.checkpoints import Checkpoint
+from surefoot.training import roster
+from surefoot.training.batches import make_batch
+from surefoot.training.collector import BrokenEnv, Collector, Experience
+from surefoot.training.faults import Reporter
+from surefoot.training.league import League
+from surefoot.training.learner import Learner
+from surefoot.training.sampler import BadOutputs
+from surefoot.training.seats import Lineup, Player, training_bytes
+from surefoot.training.supervisor import Supervisor
+
+RECENT_STEPS = 2000
+"""The env's fault rate is judged over at least this many steps."""
+_log = logging.getLogger("surefoot")
+
+
+class OnPolicy:
+    def __init__(self, config: Config, env: BatchEnv, reporter: Reporter, resuming: bool) -> None:
+        """Checks the settings against the env, and writes nothing."""
+        self._config, self.env, self._reporter = config, env, reporter
+        self.policies = roster.build_policies(env, config)
+        if not resuming:
+            roster.initialise(self.policies, config)
+        learning = {name: policy for name, policy in self.policies.items() if roster.settings_of(config, name).train}
+        groups = [group for group in env.groups if group.policy in learning]
+        if not groups:
+            raise UsageError("policies: none is left to train. Give one `train: true` and `player: network`.")
+        self.main_group = groups[0].name
+        """The group whose return is the run's."""
+        require_memory(sum(training_bytes(g, env.num_envs, config) for g in groups), env.num_envs, config.device)
+        for group in groups:
+            self._check_minibatches(group.agents if learning[group.policy].blueprint.critic == "local" else 1)
+
+        self.lineup: Lineup = {}
+        for group in env.groups:
+            player = roster.settings_of(config, group.policy).player
+            network = self.policies[group.policy] if player == "network" else player
+            self.lineup[group.name] = Player(network, learns=group.policy in learning)
+        self.league = League(config.league, env, learning) if config.league else None
+        self.supervisors = {}
+        for name, policy in learning.items():
+            own_rate = roster.settings_of(config, name).learning_rate
+            learner = Learner(policy, config, config.algorithm.learning_rate if own_rate is None else own_rate)
+            self.supervisors[name] = Supervisor(name, learner, config, reporter)
+        self.collector = Collector(env, self.lineup, config, config.rollout_steps, reporter)
+        self._recent = {"steps": 0, "faults": 0}
+
+    def _check_minibatches(self, agents: int) -> None:
+        config = self._config
+        rows = self.env.num_envs * agents * config.rollout_steps // config.sequence_length
+        if config.algorithm.minibatches > rows:
+            raise UsageError(
+                f"algorithm.minibatches={config.algorithm.minibatches} is more than the {rows} "
+                f"{'sequences' if config.network.memory else 'rows'} of a rollout. "
+                "Lower it, or raise num_envs or rollout_steps."
+            )
+
+    def start(self) -> None:
+        """Begin new episodes in all envs."""
+        try:
+            self.collector.restart()
+        except BrokenEnv as broken:
+            self._reporter.stop(broken.incident, "resetting the env did not help")
+
+    def collect(self) -> Experience | None:
+        """One rollout, or None if a policy had to be rolled back before it was through."""
+        try:
+            experience = self.collector.collect(self.league.arrange(self.lineup) if self.league else self.lineup)
+        except BrokenEnv as broken:
+            self._reporter.stop(broken.incident, "resetting the env did not help")
+        except BadOutputs as bad:
+            owners = [each for each in self.supervisors.values() if each.learner.policy is bad.policy]
+            if not owners:
+                self._reporter.stop(bad.incident, "a frozen network cannot be rolled back")
+            owners[0].roll_back(bad.incident)
+            self.start()
+            return None
+        self._check_fault_rate(experience)
+        return experience
+
+    def _check_fault_rate(self, experience: Experience) -> None:
+        steps, faults = self._recent["steps"] + experience.steps, self._recent["faults"] + len(experience.faults)
+        limit = self._config.guard.max_fault_rate
+        if experience.faults and faults > limit * max(steps, RECENT_STEPS) and limit < 1:
+            reason = f"envs failed on {faults:,} of the last {steps:,} steps, above guard.max_fault_rate={limit:g}"
+            self._reporter.stop(experience.faults[-1], reason, experience.steps)
+        self._recent = {"steps": steps, "faults": faults} if steps < RECENT_STEPS else {"steps": 0, "faults": 0}
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        """Update and verify each policy that has played, and give their metrics."""
+        metrics = {}
+        for name, supervisor in self.supervisors.items():
+            rollouts = [rollout for rollout in experience.rollouts if rollout.seat.group.policy == name]
+            if not rollouts:
+                continue
+            learner, algorithm = supervisor.learner, self._config.algorithm
+            batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact=not learner.uses_graphs)
+            if batch.units and (learned := supervisor.learn(batch, rollouts, step)):
+                returns = experience.episodes.returns[rollouts[0].seat.group.name]
+                supervisor.watch_trends(learned, float(np.mean(returns)) if len(returns) else None)
+                metrics |= {f"{name}/{key}": value for key, value in learned.items()}
+        return metrics | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
+
+    def description(self) -> dict[str, Any]:
+        """What a checkpoint needs to rebuild the policies without the env."""
+        return {
+            "policies": {name: policy.blueprint.to_json() for name, policy in self.policies.items()},
+            "groups": {group.name: group.policy for group in self.env.groups},
+            "main_group": self.main_group,
+        }
+
+    def weights(self) -> dict[str, Any]:
+        return {name: policy.state_dict() for name, policy in self.policies.items()}
+
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
+        episodes = self.collector.state_dict() if with_episodes else None
+        if bad := trees.not_finite(episodes):
+            _log.warning("The env's %s is not finite and is not saved: episodes will restart on resume.", bad[0])
+        return {
+            "learners": {name: supervisor.state_dict() for name, supervisor in self.supervisors.items()},
+            "episodes": None if bad else episodes,
+            "league": self.league.state_dict() if self.league else None,
+            "recent": self._recent,
+        }
+
+    def load(self, checkpoint: Checkpoint, state: dict[str, Any], same_env: bool) -> bool:
+        """Go on from a checkpoint. Returns whether the episodes under way do too."""
+        for name, policy in self.policies.items():
+            roster.copy_weights(policy, checkpoint, name)
+        for name, supervisor in self.supervisors.items():
+            supervisor.load_state_dict(state["learners"][name])
+        if self.league and state["league"]:
+            self.league.load_state_dict(state["league"])
+        self._recent = state["recent"]
+        exact = same_env and state["episodes"] is not None
+        self.collector.load_state_dict(state["episodes"]) if exact else self.start()
+        return exact

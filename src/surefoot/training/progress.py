@@ -1,0 +1,70 @@
+"""How far a run has come, when it is done, and where its time goes."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from surefoot.config.schema import Config
+
+RECENT_EPISODES = 100
+
+
+@dataclass
+class Progress:
+    """Totals over the whole run, across resumes. The fields are JSON values."""
+
+    steps: int = 0
+    agent_steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    cut_episodes: int = 0
+    seconds: float = 0.0
+    warm_steps: int = 0
+    warm_seconds: float = 0.0
+    """Like `warm_steps`, without each process's first update."""
+    recent_returns: list[float] = field(default_factory=list)
+
+    @property
+    def recent_return(self) -> float | None:
+        return fmean(self.recent_returns) if self.recent_returns else None
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.warm_steps / self.warm_seconds if self.warm_steps else self.steps / (self.seconds or 1)
+
+    def add_returns(self, returns: list[float]) -> None:
+        self.recent_returns = (self.recent_returns + returns[-RECENT_EPISODES:])[-RECENT_EPISODES:]
+
+    def share_done(self, config: Config) -> float | None:
+        """Toward the nearest limit on steps or time, if there is one."""
+        limits = [(self.steps, config.steps), (self.seconds / 60, config.minutes)]
+        return max((min(1.0, at / limit) if limit else 1.0 for at, limit in limits if limit is not None), default=None)
+
+    def is_done(self, config: Config) -> bool:
+        enough = config.target_return is not None and len(self.recent_returns) == RECENT_EPISODES
+        return self.share_done(config) == 1 or (enough and fmean(self.recent_returns) >= (config.target_return or 0))
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextlib.contextmanager
+    def __call__(self, part: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[part] += time.perf_counter() - start
+
+    def move(self, seconds: float, source: str, part: str) -> None:
+        """Count some of the time of `source` under `part` instead."""
+        self.seconds[source] -= seconds
+        self.seconds[part] += seconds
+
+    def shares(self) -> dict[str, float]:
+        total = sum(self.seconds.values())
+        return {part: seconds / total for part, seconds in self.seconds.items() if seconds > 0}

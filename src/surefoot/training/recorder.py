@@ -1,0 +1,132 @@
+"""Writes down a run as it goes: metrics, the display, checkpoints and the summary."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from surefoot.config.schema import Config
+from surefoot.runs.checkpoints import WEIGHTS, Checkpoint
+from surefoot.runs.display import Display, Status, clock, number
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.metrics import MetricsLog
+from surefoot.training.devices import random_state
+from surefoot.training.episodes import Episodes
+from surefoot.training.faults import Reporter
+from surefoot.training.on_policy import OnPolicy
+from surefoot.training.progress import Progress, Stopwatch
+
+
+def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
+    """Means over the episodes that ended in one rollout."""
+    columns = {"return": episodes.returns[main_group], "length": episodes.length}
+    columns |= {f"env/{name}": values[np.isfinite(values)] for name, values in episodes.metrics.items()}
+    if len(episodes.returns) > 1:
+        columns |= {f"{group}/return": values for group, values in episodes.returns.items()}
+    return {name: float(values.mean(dtype=np.float64)) for name, values in columns.items() if len(values)}
+
+
+class Recorder:
+    def __init__(
+        self,
+        config: Config,
+        folder: RunFolder,
+        trainer: OnPolicy,
+        progress: Progress,
+        reporter: Reporter,
+        display: Display,
+        resumed: Checkpoint | None,
+    ) -> None:
+        self._config, self._folder, self._trainer, self._progress = config, folder, trainer, progress
+        self._reporter, self._display = reporter, display
+        self._metrics = MetricsLog(folder.path, resumed.record["metrics_bytes"] if resumed else 0, progress.steps)
+        self.stopwatch = Stopwatch()
+        self._saved, self._saved_at = resumed, time.monotonic()
+        self._status: Status | None = None
+        self._evaluation: dict[str, Any] | None = None
+
+    def record(self, row: dict[str, Any], evaluation: dict[str, Any] | None) -> None:
+        """One update's metrics, and a checkpoint if one is due."""
+        progress, settings = self._progress, self._config.checkpoint
+        counts = {"step": progress.steps, "update": progress.updates, "agent_steps": progress.agent_steps}
+        counts |= {"episodes": progress.episodes, "cut_episodes": progress.cut_episodes}
+        row = {**counts, "seconds": progress.seconds, "steps_per_second": progress.steps_per_second, **row}
+        if evaluation:
+            self._evaluation = {"step": progress.steps, **evaluation}
+            scores = {"return": evaluation["return"], "length": evaluation["length"], **evaluation["metrics"]}
+            row |= {f"eval/{name}": value for name, value in scores.items()}
+        if self._reporter.warnings:
+            row["warnings"], self._reporter.warnings = self._reporter.warnings, []
+        self._metrics.write(row)
+
+        share = progress.share_done(self._config)
+        left = progress.seconds * (1 - share) / share if share else None
+        self._status = Status(row, share, left, self.stopwatch.shares(), self._reporter.counts())
+        self._display.update(self._status)
+        assert self._saved is not None
+        enough_steps = settings.every_steps and progress.steps - self._saved.step >= settings.every_steps
+        if evaluation or enough_steps or time.monotonic() - self._saved_at >= settings.every_seconds:
+            self.save()
+            self.write_summary("running")
+
+    def save(self, with_episodes: bool = True) -> None:
+        progress, config = self._progress, self._config
+        if self._saved is not None and self._saved.step == progress.steps:
+            return
+        score = None if config.eval.every_steps else progress.recent_return
+        if self._evaluation and self._evaluation["step"] == progress.steps:
+            score = self._evaluation["return"]
+        state = {
+            "trainer": self._trainer.state_dict(with_episodes),
+            "progress": asdict(progress),
+            "random": random_state(torch.device(config.device)),
+            "env": config.model_dump(mode="json", include={"source", "env", "num_envs"}),
+        }
+        details = {"score": score, "metrics_bytes": self._metrics.size, **self._trainer.description()}
+        self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
+        self._folder.checkpoints.prune(config.checkpoint.keep)
+        self._saved_at = time.monotonic()
+
+    def write_summary(self, status: str, error: str | None = None) -> dict[str, Any]:
+        progress = self._progress
+        self._reporter.log.flush()
+        totals = ("steps", "agent_steps", "updates", "seconds", "steps_per_second", "episodes", "cut_episodes")
+        return self._folder.write_summary(
+            {
+                "status": status,
+                "error": error,
+                **{name: getattr(progress, name) for name in totals},
+                "return": progress.recent_return,
+                "eval": self._evaluation,
+                "incidents": len(self._reporter.log),
+                "faults": self._reporter.counts(),
+                "time_shares": self.stopwatch.shares(),
+                "checkpoint": self._saved and self._saved.step,
+                "weights_sha256": self._saved and self._saved.record["sha256"][WEIGHTS],
+            }
+        )
+
+    def close(self) -> None:
+        self._metrics.close()
+        if self._status:
+            self._display.update(self._status, last=True)
+        self._display.close()
+
+    def closing_words(self) -> str:
+        progress = self._progress
+        lines = [
+            f"{progress.steps:,} steps in {clock(progress.seconds)}, at {progress.steps_per_second:,.0f} a second."
+        ]
+        if progress.recent_return is not None:
+            count = len(progress.recent_returns)
+            lines[0] += f" The last {count} episodes returned {number(progress.recent_return)} on average."
+        if faults := self._reporter.counts():
+            lines.append("Incidents: " + ", ".join(f"{cause} x{count:,}" for cause, count in faults.items()) + ".")
+        if progress.cut_episodes:
+            lines.append(
+                f"{progress.cut_episodes:,} of {progress.episodes:,} episodes were cut. That can hide the worst "
+                "outcomes from the agent: repair the env, or set guard.fault_reward."
+            )
+        return "\n".join([*lines, f"Saved in {self._folder.path}"])

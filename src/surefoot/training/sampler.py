@@ -1,0 +1,64 @@
+"""The guard's second border: what a sampler gets."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from surefoot.guard.incidents import Incident
+from surefoot.policy.actions import LARGEST
+from surefoot.policy.network import Inputs, Outputs, Policy
+from surefoot.training.faults import Tripwire
+
+
+class BadOutputs(Exception):
+    """A network gives invalid numbers for sound inputs, and does so again when asked again."""
+
+    def __init__(self, policy: Policy, incident: Incident) -> None:
+        self.policy, self.incident = policy, incident
+
+
+def _run(policy: Policy, inputs: Inputs, with_value: bool) -> Outputs:
+    if with_value:
+        return policy(inputs)
+    distribution, memory = policy.act(inputs)
+    return Outputs(distribution, torch.empty(0), memory)
+
+
+def _invalid(outputs: Outputs, tripwire: Tripwire) -> tuple[str, Tensor] | None:
+    checks = [*outputs.distribution.sampler_inputs(), ("value estimates", outputs.value, -LARGEST, LARGEST)]
+    return next(((name, tensor) for name, tensor, low, high in checks if tripwire.outside(tensor, low, high)), None)
+
+
+def checked_outputs(
+    policy: Policy, inputs: Inputs, with_value: bool, tripwire: Tripwire, report: Callable[[Incident, str], None]
+) -> Outputs:
+    """The policy's outputs. Invalid ones are computed again, which tells corrupted memory from bad weights."""
+    outputs = _run(policy, inputs, with_value)
+    found = _invalid(outputs, tripwire)
+    if found is None:
+        return outputs
+    name, tensor = found
+    seen = "held NaN" if tensor.isnan().any() else f"ranged from {tensor.min():.4g} to {tensor.max():.4g}"
+    evidence = {"field": name, "shape": list(tensor.shape), "device": str(tensor.device)}
+    outputs = _run(policy, inputs, with_value)
+    if _invalid(outputs, tripwire) is not None:
+        raise BadOutputs(policy, _trace(policy, inputs, with_value, f"The network's {name} {seen}."))
+    message = f"The network's {name} {seen}, but were valid when computed again from the same weights and inputs."
+    action = "Used the recomputed ones and went on."
+    incident = Incident("transient-corruption", message, action=action, evidence=evidence, tensors={name: tensor})
+    report(incident, f"transient-corruption {name}")
+    return outputs
+
+
+def _trace(policy: Policy, inputs: Inputs, with_value: bool, seen: str) -> Incident:
+    from surefoot.guard.trace import diagnose
+
+    def total() -> Tensor:
+        outputs = _run(policy, inputs, with_value)
+        parts = [tensor.sum().cpu() for _, tensor, _, _ in outputs.distribution.sampler_inputs()]
+        return sum(parts, outputs.value.sum().cpu())
+
+    incident = diagnose(total, policy.parameters()) or Incident("unknown", "")
+    incident.message = f"{seen} {incident.message}".strip()
+    return incident

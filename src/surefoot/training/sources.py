@@ -1,0 +1,91 @@
+"""From what a user asks to train on, to settings and to a `BatchEnv`."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from surefoot import tasks
+from surefoot.config import layers, references
+from surefoot.config.fields import validate
+from surefoot.config.schema import Config
+from surefoot.config.text import read_yaml
+from surefoot.envs.batch import BatchEnv, Setup
+from surefoot.envs.foreign import MAX_PYTHON_ENVS, Recipe
+from surefoot.errors import UsageError, did_you_mean, import_extra
+
+MAX_DEFAULT_THREADS = 8
+
+
+def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
+    """The settings for a SOURCE, a callable or a `Config`, with dotted or nested `overrides` on top."""
+    if isinstance(source, Config):
+        below = [layers.layer(source.model_dump(exclude_unset=True))]
+    elif not callable(source) and layers.is_settings_file(str(source)):
+        below = layers.file_layers(Path(source).expanduser().resolve())
+    else:
+        below = [layers.layer({"source": source})]
+    stack = [*below, layers.layer(overrides)]
+    name = next(each["source"] for each in reversed(stack) if "source" in each)
+    presets = tasks.presets()
+    if not isinstance(name, str):
+        raise UsageError(f"The source is a {type(name).__name__}. Give a name, or a function that makes the env.")
+    if name not in presets and ":" not in name:
+        hint = did_you_mean(name, presets) or (f" For Gymnasium's, write gym:{name}." if "-v" in name else "")
+        raise UsageError(
+            f"Unknown source {name}.{hint} Give a preset ({', '.join(presets)}), a YAML file, gym:ID, FILE.py:NAME "
+            "or MODULE:NAME."
+        )
+    config = layers.combine([layers.layer(read_yaml(presets[name])), *stack] if name in presets else stack)
+    if name in presets:
+        config.env = _options(config).model_dump(mode="json")
+    config.threads = config.threads or max(1, min(_cores() - config.env_workers, MAX_DEFAULT_THREADS))
+    return config
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _options(config: Config) -> Any:
+    return validate(tasks.env_class(config.source).Options, config.env, "env.")
+
+
+def require_device(device: str) -> None:
+    kind, _, index = device.partition(":")
+    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[kind]
+    if int(index or 0) >= count:
+        raise UsageError(f"device={device}: torch {torch.__version__} finds no such device here. Use device=cpu.")
+
+
+def derive_seed(seed: int, *purpose: object) -> int:
+    """A seed for one purpose, unrelated to those for others."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:7], "big")
+
+
+def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation: bool = False) -> BatchEnv:
+    require_device(config.device)
+    setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation)
+    if config.source in tasks.presets():
+        if config.env_workers:
+            raise UsageError(f"env_workers is for Python envs. {config.source} is compiled, and uses `threads`.")
+        if config.device.startswith("cuda"):
+            import_extra("numba.cuda", "cuda")
+        return tasks.env_class(config.source)(_options(config), setup)
+    if config.source.startswith("unity:"):
+        from surefoot.envs.unity import make_unity
+
+        return make_unity(config.source.removeprefix("unity:"), config.env, setup)
+    names = repr([config.source, config.env])
+    handed_over = {name: value for name, value in references.handed_over.items() if repr(name) in names}
+    recipe = Recipe(config.source, config.env, handed_over)
+    if not config.env_workers:
+        return recipe.build(setup)
+    if not config.env_workers <= config.num_envs <= MAX_PYTHON_ENVS:
+        raise UsageError(f"num_envs={config.num_envs} must lie between env_workers and {MAX_PYTHON_ENVS}.")
+    from surefoot.envs.workers import EnvWorkers
+
+    return EnvWorkers(recipe, setup, min(config.env_workers, setup.num_envs))
