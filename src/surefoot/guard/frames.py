@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,12 @@ def _folder(file: str, up: int = 0) -> str:
 _GUARD, _SUREFOOT = _folder(__file__), _folder(__file__, 1)
 _TORCH, _NUMPY, _STANDARD = _folder(torch.__file__), _folder(np.__file__), _folder(os.__file__)
 _RELAYS = (_GUARD, _NUMPY, *(_TORCH + name for name in ("_", "nn", "functional", "overrides", "utils", "autograd")))
-_OUTERMOST: set[CodeType] = set()
+_OUTERMOST: set[int] = set()  # ids of code objects, which are slow to hash
 
 
 def outermost(function: Any) -> Any:
     """Marks a function that calls the watched code, so that its own callers are never blamed."""
-    _OUTERMOST.add(function.__code__)
+    _OUTERMOST.add(id(function.__code__))
     return function
 
 
@@ -45,14 +45,18 @@ def is_relay(file: str) -> bool:
     return file.startswith(_RELAYS)
 
 
+def is_guards(file: str) -> bool:
+    return file.startswith(_GUARD)
+
+
 def is_traceable(file: str) -> bool:
     """Code whose computations are worth following: the user's, or the trainer's."""
-    return is_users(file) or (file.startswith(_SUREFOOT) and not file.startswith(_GUARD))
+    return is_users(file) or (file.startswith(_SUREFOOT) and not is_guards(file))
 
 
 def stack() -> Iterator[FrameType]:
     frame = sys._getframe(1).f_back
-    while frame is not None and frame.f_code not in _OUTERMOST:
+    while frame is not None and id(frame.f_code) not in _OUTERMOST:
         yield frame
         frame = frame.f_back
 
@@ -60,7 +64,7 @@ def stack() -> Iterator[FrameType]:
 def user_frame() -> FrameType | None:
     """The innermost frame of the user's; failing that, of the trainer's."""
     frame = sys._getframe(1).f_back
-    while frame is not None and frame.f_code not in _OUTERMOST:  # stack(), written out: this one is on a hot path
+    while frame is not None and id(frame.f_code) not in _OUTERMOST:  # stack(), written out: this one is on a hot path
         if is_users(frame.f_code.co_filename):
             return frame
         frame = frame.f_back

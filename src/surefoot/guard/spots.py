@@ -53,7 +53,7 @@ class Spots:
     def here(self, operator: str) -> Spot:
         """The spot at which `operator` is running."""
         frame, origin = frames.calling_frame(), frames.user_line()
-        key = frame and (frame.f_code, frame.f_lasti), origin, operator
+        key = frame and (id(frame.f_code), frame.f_lasti), origin, operator
         if key not in self._known:
             term, users = running(operator), frames.user_frame()
             outer = syntax.running(users) if users is not frame else None

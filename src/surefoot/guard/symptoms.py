@@ -31,10 +31,10 @@ class Symptoms:
         self._squares: dict[tuple[int, ...], Incident] = {}  # made by broadcasting, and not yet seen in a loss
 
     def stepped(self, learner: "Learner", weight_peak: float) -> None:
-        for name, value in (("weight", weight_peak), ("gradient", learner.gradient_peak)):
+        for name, value in (("largest weight", weight_peak), ("gradient", learner.gradient_peak)):
             growth = self._growth.get((id(learner), name)) or self._growth.setdefault((id(learner), name), Growth())
-            if factor := growth.update(value):
-                message = f"The largest {name} has grown {number(factor)} times, to {number(value)}."
+            if (value > 1 or growth.baseline != 1) and (factor := growth.update(value)):
+                message = f"The {name} has grown {number(factor)} times, to {number(value)}."
                 self._warn(Incident("runaway-growth", message, origin=frames.user_line()))
 
     def sampled(self, probabilities: Any = None) -> None:

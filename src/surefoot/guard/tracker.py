@@ -102,8 +102,10 @@ class Tracker:
         return self._token() is not None
 
     def tag(self, tensor: Tensor, trail: Trail) -> None:
-        if (token := self._token()) is None:
-            self._token = weakref.ref(token := _Token())
+        token = None  # a mask is no reason to keep watching closely
+        if not trail.masks:
+            if (token := self._token()) is None:
+                self._token = weakref.ref(token := _Token())
             self.on_tag()
         setattr(tensor.untyped_storage(), self.attribute, (trail, token))
 
@@ -158,7 +160,6 @@ class Tracker:
         self.queue.add(result, partial(self._examine_later, kept, result.requires_grad))
         if suspect:
             self.queue.suspects.add(id(result.untyped_storage()))
-            self.on_tag()
         if result.grad_fn is not None and not operator.linear:
             if suspect or (operator.risky and (operator.name != "pow" or _may_be_steep(applied, 0.0))):
                 self._watch_backward(kept, None, result)
@@ -200,21 +201,17 @@ class Tracker:
         operator, inputs = applied.operator, list(applied.inputs())
         if operator.name == "empty":
             return None, None
-        if kind == INF and operator.linear:  # a mask on its way, many times per step: trust the tag
-            for part in inputs:
-                if (trail := self.tagged(part)) is not None and trail.kind == INF and trail.source.habit > 1:
-                    return trail, part
         if operator.in_place and inputs[0] is applied.result:  # written over, so only its tag can speak for it
             inputs = inputs[1:] + ([inputs[0]] if self.tagged(inputs[0]) else [])
         flawed = [(part, found) for part in inputs if (found := _flaw_before(applied, part, self.tagged(part)))]
         for wanted in (NAN, INF) if kind == NAN else (INF,):
             matching = [part for part, found in flawed if found == wanted]
-            trails = [(self._input_trail(applied, part, wanted), part) for part in matching[:4]]
+            trails = [(self.trail_of_input(applied, part, wanted), part) for part in matching[:4]]
             if trails:
                 return min(trails, key=lambda pair: pair[0].events()[0].deliberate or pair[0].operator == "fill")
         return None, None
 
-    def _input_trail(self, applied: Applied, value: Any, kind: str) -> Trail:
+    def trail_of_input(self, applied: Applied, value: Any, kind: str) -> Trail:
         name = applied.operator.name
         if isinstance(value, Tensor):
             return self.trail_of(value, kind, applied.spot, name)
@@ -251,7 +248,7 @@ class Tracker:
         return event
 
     def _tagged_input(self, applied: Applied) -> Trail | None:
-        return next(filter(None, map(self.tagged, applied.inputs())), None) if self.has_tags else None
+        return next(filter(None, map(self.tagged, applied.inputs())), None)
 
     def _watch_backward(self, applied: Applied, parent: Trail | None, result: Tensor | None = None) -> None:
         """Hook this operator's node, to see whether it makes a bad gradient out of a sound one."""

@@ -165,9 +165,13 @@ class Trail:
         return self.source.habit > _HABIT
 
     @property
+    def masks(self) -> bool:
+        """Whether this is an infinity that was meant, and still is one."""
+        return self.kind == INF and self.source.event is not None and self.source.event.deliberate
+
+    @property
     def unexpected(self) -> bool:
-        meant = self.source.operator in ("constant", "fill", "empty") or (self.source.event or False) and self.source.event.deliberate
-        return not (meant or self.habitual)
+        return not (self.source.operator in ("constant", "fill", "empty") or self.masks or self.habitual)
 
 
 class Ledger:
@@ -230,7 +234,7 @@ class Ledger:
         seed = min(seeds, key=lambda seed: seed.operator == "empty", default=None)
         if ranked:
             (connected, _, fresh, alike, _), best = ranked[0]
-            if (connected and (alike or not seed)) or (fresh and not seed):
+            if (connected and (alike or not seed)) or ((fresh or (alike and best.masks)) and not seed):
                 return self.step(best, "", None, best.kind, "" if connected else "unseen")
         if seed and seed.operator in ("sub", "div", "mul"):
             source = next(seed for seed in spot.seeds if seed.kind == INF)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import fmean, median, pstdev
+from statistics import fmean, pstdev
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Growth:
         self.recent = [*self.recent[1 - self.window :], abs(float(value))]
         if len(self.recent) < self.window:
             return None
-        level = max(median(self.recent), 1.0)
+        level = max(sorted(self.recent)[self.window // 2], 1.0)
         self.baseline = min(self.baseline or level, level)
         self.reported = level >= self.factor * self.baseline
         return level / self.baseline if self.reported else None

@@ -1,5 +1,6 @@
 """The operators that the guard knows, and one name for all the spellings of each, in torch, ATen and NumPy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -49,7 +50,7 @@ _CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spell
 
 # Can make NaN or inf from ordinary numbers, so their results are always looked at.
 RISKY = _names(
-    "exp log log1p logit xlogy lgamma digamma erfinv sqrt rsqrt pow square reciprocal div addcdiv remainder fmod "
+    "exp log log1p logit xlogy lgamma digamma erfinv sqrt rsqrt pow square reciprocal div remainder fmod "
     "atanh acos asin acosh atan2 hypot sinh cosh std var mean norm prod cumprod cdist cov corrcoef "
     "softmax log_softmax attention batch_norm cross_entropy kl_div mse_loss smooth_l1_loss huber_loss tensor empty"
 )
@@ -65,12 +66,13 @@ LINEAR = WRITERS | _names(
     "cat concat concatenate stack hstack vstack flip roll gather index_select masked_select take_along_dim "
     "scatter_add index_add max min amin maximum minimum topk sort clamp clip clamp_min clamp_max abs relu"
 )
-# Watched only while there is a bad number to follow.
 CARRIERS = (LINEAR - WRITERS - RISKY - ARITHMETIC - {"cast"}) | _names(
-    "matmul baddbmm outer addcmul lerp logsumexp logaddexp tanh sigmoid softplus elu gelu silu leaky_relu sin cos "
+    "matmul baddbmm outer addcdiv addcmul lerp logsumexp logaddexp tanh sigmoid softplus elu gelu silu leaky_relu sin cos "
     "layer_norm group_norm l1_loss binary_cross_entropy_with_logits"
 )
 KNOWN = RISKY | WRITERS | ARITHMETIC | LAYERS | CARRIERS | {"cast"}
+# Where a mask's -inf turns into NaN, or into the only number left.
+SPOIL_MASKS = _names("sub mul max matmul")
 
 
 def canonical(spelling: str) -> str:
@@ -78,10 +80,16 @@ def canonical(spelling: str) -> str:
     return _CANONICAL.get(bare, bare)
 
 
-def spellings(name: str) -> list[str]:
-    """Every attribute under which torch may offer an operator: function, in-place form and special method."""
-    words = [name, *_SPELLINGS.get(name, "").split()]
-    return [form.format(word) for word in words for form in ("{}", "{}_", "_{}", "__{}__")]
+def spellings(names: Iterable[str]) -> frozenset[str]:
+    """Every attribute under which torch may offer these operators: function, in-place form and special method."""
+    words = [word for name in names for word in (name, *_SPELLINGS.get(name, "").split())]
+    return frozenset(form.format(word) for word in words for form in ("{}", "{}_", "_{}", "__{}__"))
+
+
+# The spellings in the quiet, the wary and the alert tier. Optimisers call mul_ and add_ for every weight.
+_QUIET = spellings(RISKY | WRITERS | ARITHMETIC | LAYERS) - {"mul_", "add_", "copy_"} | {"half", "to"}
+_WARY = spellings(SPOIL_MASKS | {"sum", "cumsum"}) - _QUIET - {"mul_"}
+TIERS = _QUIET, _WARY, spellings(KNOWN) - _QUIET - _WARY
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from surefoot.guard import frames, spots, syntax, values
 from surefoot.guard.spots import Spot
@@ -135,7 +135,7 @@ class ArrayHooks:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             # Tuples are let through: they are what simulators convert at every step, and an env's output is checked.
-            if args and type(args[0]) is list and not is_compiling() and result.dtype.kind == "f" and not watcher.busy:
+            if args and type(args[0]) is list and not is_dynamo_compiling() and result.dtype.kind == "f" and not watcher.busy:
                 watcher.shield(self._look_at_conversion, args[0], result)
             return result
 

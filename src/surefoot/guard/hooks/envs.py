@@ -1,7 +1,7 @@
 """Hooks on environments: the actions that go in, and the observations and rewards that come out."""
 
 import inspect
-import weakref
+import math
 from collections.abc import Callable
 from functools import partial
 from types import MethodType, ModuleType
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from surefoot.guard import frames, values
 from surefoot.guard.case import Harm
@@ -32,13 +32,14 @@ _BASES = [
 # These only pass on what a watched env gave them, so checking again would be cost and no gain.
 _RELAYS = ("gymnasium.core", "gymnasium.wrappers", "gymnasium.vector.sync", "gym.core", "gym.wrappers")
 _RELAYS += ("stable_baselines3.common.monitor", "stable_baselines3.common.vec_env.dummy")
+_INTEGERS = (int, np.integer)
+_NUMBERS = (float, np.floating, *_INTEGERS)
 
 
 class EnvHooks:
     def __init__(self, watcher: "Watcher") -> None:
         self._watcher, self._ledger, self._history = watcher, watcher.tracker.ledger, watcher.history
         self._returns: dict[int, float] = {}  # so far in each env's episode
-        self._bounded: weakref.WeakSet[type] = weakref.WeakSet()
 
     def install(self) -> None:
         for module, base, step in _BASES:
@@ -65,16 +66,22 @@ class EnvHooks:
                     self._watcher.patches.wrap(cls, name, wrap)
 
     def _wrap_step(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, ledger = self._watcher, self._ledger
+        watcher, ledger, returns = self._watcher, self._ledger, self._returns
 
         def step(env: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
+            if is_dynamo_compiling():
                 return original(env, *args, **kwargs)
-            if args and not isinstance(args[0], int | np.integer):
+            if args and not isinstance(args[0], _INTEGERS):
                 watcher.shield(self._look_at_action, args[0])
             since = ledger.clock
             outcome = original(env, *args, **kwargs)
-            watcher.shield(self._look_at_step, env, original, outcome, since)
+            if type(outcome) is tuple and len(outcome) > 1:
+                observation, reward = outcome[0], outcome[1]
+                if is_number := isinstance(reward, _NUMBERS) and -math.inf < reward < math.inf:
+                    returns[id(env)] = returns.get(id(env), 0.0) + float(reward)
+                if not (is_number and type(observation) is np.ndarray and values.is_finite(observation)):
+                    for item in (0, 1):
+                        watcher.shield(self._look_at_output, MethodType(original, env), outcome[item], item, since)
             return outcome
 
         return step
@@ -110,17 +117,6 @@ class EnvHooks:
         self._look_at_output(MethodType(method, env), observation, 0, since)
         if (total := self._returns.pop(id(env), None)) is not None:
             self._watcher.symptoms.episode_ended(total)
-
-    def _look_at_step(self, env: Any, method: Any, outcome: Any, since: int) -> None:
-        if not isinstance(outcome, tuple) or len(outcome) < 2:
-            return
-        observation, reward = outcome[0], outcome[1]
-        if type(observation) is not np.ndarray or not values.is_finite(observation):
-            self._look_at_output(MethodType(method, env), observation, 0, since)
-        if isinstance(reward, float | int | np.floating) and reward - reward == 0:
-            self._returns[id(env)] = self._returns.get(id(env), 0.0) + float(reward)
-        else:
-            self._look_at_output(MethodType(method, env), reward, 1, since)
 
     def _look_at_output(self, method: MethodType, value: Any, item: int, since: int) -> None:
         ledger, tracker, role = self._ledger, self._watcher.tracker, ("observation", "reward")[item]

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor, distributions
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from surefoot.guard import frames, values
 from surefoot.guard.case import Harm, Refused
+from surefoot.guard.glance import limits, within
 from surefoot.guard.history import ScaleFault
 from surefoot.guard.tracker import waits
 from surefoot.guard.trails import Call, Trail, describe
@@ -40,13 +41,14 @@ FUNCTIONS = [
 ]
 _UNNORMALISED = ("torch.multinomial", "torch.Tensor.multinomial", "random.choices")  # any weights will do
 _ENTRYWISE = ("bernoulli", "binomial", "binary_cross_entropy", "Bernoulli", "Binomial", "Geometric")
-_ENTROPY_EVERY = 16
+_ENTROPY_EVERY = 61  # prime, so as not to fall in step with an episode
 
 
 class SamplerHooks:
     def __init__(self, watcher: "Watcher") -> None:
         self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
         self._samples = 0
+        self._ordinary = limits(1e4)
 
     def install(self) -> None:
         patches = self._watcher.patches
@@ -89,7 +91,7 @@ class SamplerHooks:
             return self._refusal(path.replace("._C._nn", ".nn.functional"), arguments(args, kwargs), call, certain)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or watcher.busy:
+            if is_dynamo_compiling() or watcher.busy:
                 return original(*args, **kwargs)
             # On a device, a bad probability trips an assertion that takes the evidence, and the process, with it.
             if args and type(args[0]) is Tensor and waits(args[0]) and names[0] == "input":
@@ -123,7 +125,7 @@ class SamplerHooks:
             return self._refusal(cls.__name__, parameters, Call(path, args, kwargs), certain)
 
         def __init__(made: Any, *args: Any, **kwargs: Any) -> None:
-            if is_compiling() or watcher.busy:
+            if is_dynamo_compiling() or watcher.busy:
                 return original(made, *args, **kwargs)
             try:
                 original(made, *args, **kwargs)
@@ -163,10 +165,11 @@ class SamplerHooks:
     def _look_at_gaussian(self, made: Any) -> None:
         if torch._C._get_tracing_state():
             return
-        if readable(loc := vars(made).get("loc")):
+        if within(loc := vars(made).get("loc"), self._ordinary):
+            self._history.saw_action(0.0)
+        elif readable(loc):
             self._tracker.when_read(loc, self._judge_mean)
-        if readable(scale := vars(made).get("scale")):
-            self.look_at_scale(scale)
+        self.look_at_scale(vars(made).get("scale"))
 
     def _judge_mean(self, low: float, high: float) -> None:
         self._history.saw_action(peak := max(-low, high))
@@ -222,12 +225,12 @@ class SamplerHooks:
         """Whether these are the last softmax's output, untouched by torch, and yet not what it gives."""
         if not self._watcher.operators.last_softmax or lowest >= 0 or not isinstance(probabilities, Tensor):
             return False
-        softmax, version = self._watcher.operators.last_softmax
-        if softmax.result.untyped_storage() is not probabilities.untyped_storage():
+        arguments, keywords, result, version = self._watcher.operators.last_softmax
+        if result.untyped_storage() is not probabilities.untyped_storage():
             return False
-        if version not in (-1, None if softmax.result.is_inference() else softmax.result._version):
+        if version not in (-1, None if result.is_inference() else result._version):
             return False
-        return values.value_range(torch.softmax(*softmax.arguments, **softmax.keywords))[0] >= 0
+        return values.value_range(torch.softmax(*arguments, **keywords))[0] >= 0
 
 
 def _at_fault(refused: Refused, kind: str | None, sampler: str, certain: bool) -> bool:

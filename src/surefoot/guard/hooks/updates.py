@@ -7,7 +7,7 @@ import math
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from surefoot.guard import frames, values
 from surefoot.guard.case import Harm, number
+from surefoot.guard.glance import limits, within
+from surefoot.guard.tracker import waits
 from surefoot.guard.incidents import Origin
 from surefoot.guard.snapshots import Snapshot, peak
 from surefoot.guard.spots import Spot
@@ -38,8 +40,8 @@ class Learner:
 
     parameters: list[Tensor]
     first_peak: float
-    count: int = 0  # of the optimiser's parameters, frozen ones included
-    snapshot: Snapshot = field(default_factory=Snapshot)
+    snapshot: Snapshot
+    count: int = 0  # of all the optimiser's parameters
     gradient_peak: float = 0.0
 
 
@@ -49,6 +51,7 @@ class Backward:
 
     origin: Origin | None = None
     bad_loss: Trail | None = None
+    norm: Tensor | None = None  # of the gradient, if it has been clipped
     stepped: bool = False
 
 
@@ -59,6 +62,7 @@ class UpdateHooks:
         self.learners: weakref.WeakKeyDictionary[Optimizer, Learner] = weakref.WeakKeyDictionary()
         self._backward = Backward()
         self._bad_losses = 0
+        self._ordinary = limits(HUGE)
         self._has_optimizer = False
         self._by_hand: Learner | None = None
         self._by_hand_blame: Trail | None = None
@@ -103,10 +107,13 @@ class UpdateHooks:
         if self._backward.stepped:
             self._backward = Backward()
             tracker.gradient_trails.clear()
-        backward, kept = self._backward, loss.detach()
-        backward.origin = origin
-        spot = self._ledger.spots.here("backward") if not loss.is_cpu else None
+        backward = self._backward
+        backward.origin, backward.norm = origin, None
         self._watcher.symptoms.differentiated(loss)
+        if within(loss, self._ordinary):
+            self._bad_losses = 0
+            return
+        kept, spot = loss.detach(), self._ledger.spots.here("backward") if waits(loss) else None
 
         def judge(low: float, high: float) -> None:
             kind = values.flaw_of(low, high)
@@ -134,7 +141,8 @@ class UpdateHooks:
                 return original(*args, **kwargs)
             watcher.busy = True  # the clip only spreads a bad number, and its operators would blur the trail
             try:
-                return original(*args, **kwargs)
+                self._backward.norm = norm = original(*args, **kwargs)
+                return norm
             except RuntimeError as error:
                 if "non-finite" in str(error):
                     watcher.stop_if_uncaught(error, watcher.shield(refusal))
@@ -164,13 +172,14 @@ class UpdateHooks:
             parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
             # A table of logits may start with -inf in it. Only NaN is harm there, and its gradient will show that.
             parameters = [part for part in parameters if values.value_range(part)[0] != -math.inf]
-            learner = self.learners[optimizer] = Learner(parameters, max(peak(parameters), 1.0), count)
+            learner = self.learners[optimizer] = Learner(parameters, max(peak(parameters), 1.0), Snapshot(parameters), count)
             self._keep(optimizer, learner)
         return learner
 
-    def _keep(self, optimizer: Optimizer, learner: Learner) -> None:
-        taken = sum(other.snapshot.size for other in self.learners.values() if other is not learner)
-        learner.snapshot.take(optimizer, learner.parameters, SNAPSHOT_BYTES - taken)
+    def _keep(self, optimizer: Optimizer, learner: Learner) -> float:
+        """Take a snapshot if the weights are sound, and return their peak."""
+        others = [other for other in self.learners.values() if other is not learner] if len(self.learners) > 1 else []
+        return learner.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
 
     def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
         self._watcher.raise_if_stopped()
@@ -178,6 +187,12 @@ class UpdateHooks:
         self._tracker.queue.flush()
         if has_closure or getattr(optimizer, "found_inf", None) is not None:  # a fused step skips by itself
             return
+        # The clip has looked already. If it missed a gradient, that shows in the weights, and the step is undone.
+        norm, self._backward.norm = self._backward.norm, None
+        if type(norm) is Tensor and learner.snapshot.size and len(learner.parameters) == learner.count:
+            learner.gradient_peak = norm.item()
+            if learner.gradient_peak < HUGE:
+                return
         gradients = [part.grad for group in optimizer.param_groups for part in group["params"]]
         dense = [part._values() if part.is_sparse else part for part in gradients if type(part) in PLAIN]
         dense = [part for part in dense if part.is_floating_point()]
@@ -205,9 +220,7 @@ class UpdateHooks:
 
     def _judge_weights(self, optimizer: Optimizer) -> None:
         learner = self._learner(optimizer)
-        largest = peak(learner.parameters)
-        if math.isfinite(largest):
-            self._keep(optimizer, learner)
+        if math.isfinite(largest := self._keep(optimizer, learner)):
             self._finish_update(learner, largest)
             return
         self._tracker.queue.flush()
@@ -249,7 +262,7 @@ class UpdateHooks:
             largest = peak(leaves)
             if not leaves or (self._by_hand is None and not math.isfinite(largest) and not self._backward.bad_loss):
                 return
-            self._by_hand = self._by_hand or Learner([], max(largest, 1.0))
+            self._by_hand = self._by_hand or Learner([], max(largest, 1.0), Snapshot([]))
             self._by_hand.parameters = leaves
             self.judge_weights_by_hand()
             given = [part for part in gradients or (leaf.grad for leaf in leaves) if readable(part)]
