@@ -28,7 +28,7 @@ class StandardEncoder(nn.Module):
         self.scan_columns = [layout.columns[route] for route in scans]
         self.plain_columns = [columns for route, columns in layout.columns.items() if route not in scans]
         self.image_keys = list(layout.images.values())
-        images = [ImageEncoder(layout.arrays[key][0], network.vision) for key in self.image_keys]
+        images = [ImageEncoder(layout.leaves[route], network.vision) for route in layout.images]
         scanners = [ScanEncoder(layout.leaves[route].shape) for route in scans]
         self.images, self.scans = nn.ModuleList(images), nn.ModuleList(scanners)
         self.size: int = sum(c.stop - c.start for c in self.plain_columns) + sum(e.size for e in [*images, *scanners])

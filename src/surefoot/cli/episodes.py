@@ -1,0 +1,36 @@
+"""`surefoot episodes`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surefoot.cli.train import Settings
+
+
+def episodes(
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="A new .json or .json.gz file.")],
+    settings: Settings = None,
+    count: Annotated[
+        int | None, typer.Option("--episodes", metavar="N", min=1, help="By default 1000, or all those of a file.")
+    ] = None,
+    training: Annotated[bool, typer.Option("--training", help="Those of training, not of evaluation.")] = False,
+    split: Annotated[bool, typer.Option("--split", help="Write a file for each scene, in content/.")] = False,
+) -> None:
+    """Write PointNav episodes in Habitat's format. They are those that `eval` or `train` plays with these settings."""
+    from surefoot.config.text import parse_overrides
+    from surefoot.tasks.pointnav import PRESETS, export
+    from surefoot.tasks.pointnav.env import PointNav
+    from surefoot.training import sources
+    from surefoot.training.evaluation import evaluation_env
+
+    export.require_new(out)
+    (preset,) = PRESETS
+    config = sources.configure(preset, parse_overrides(settings or []) | {"device": "cpu"})
+    seed = sources.derive_seed(config.seed, "training", 0)
+    env = sources.make_env(config, seed) if training else evaluation_env(config)
+    assert isinstance(env, PointNav)
+    for line in env.left_out:
+        print(line, file=sys.stderr)
+    print(f"Wrote {export.write(env, out, count, split=split):,} episodes to {out}")

@@ -1,0 +1,279 @@
+"""PointNav's rules, after Habitat (Savva et al. 2019). Lengths are in metres, and angles run anticlockwise.
+
+Axes: N envs, M maps, E episodes. The grids of all maps lie end to end in flat arrays; `terrain.py` explains them.
+"""
+
+import math
+from typing import NamedTuple
+
+from surefoot.envs.batch import Array
+from surefoot.envs.streams import below
+
+STOP, FORWARD, LEFT, RIGHT = range(4)
+STRIDE = 0.25
+HEADINGS = 36
+TURN = math.tau / HEADINGS
+
+X, Y, HEADING, GOAL_X, GOAL_Y = range(5)
+"""The columns of `pose` (the first three) and of `route`."""
+RUN = 2
+MAP, FIELD = range(2)
+FIRST_CELL, CELL_COLUMNS, FIRST_POINT, POINT_COLUMNS = range(4)
+# The columns of an observation.
+DISTANCE, BEARING, BEARING_COS, BEARING_SIN, LOG_DISTANCE, NEARNESS, BLOCKED, LAST_ACTION = range(8)
+DEPTH = LAST_ACTION + 3
+
+TOUCHING = 1e-4
+"""An agent this far inside its radius counts as touching the wall, which ends the search for a place beside it."""
+PAST_THE_EDGE = 1e-6
+LOG_SPAN = 50.0
+
+
+class Arrays(NamedTuple):
+    # The world, which never changes.
+    layout: Array  # [M, 4] where a map's cells and lattice points start, and the lengths of their rows
+    cell_size: Array  # [M]
+    squares: Array  # [cells, 4]
+    clearance: Array  # [lattice points]
+    node_at: Array  # [lattice points] an index into a field, or -1
+    fields: Array  # [goals * nodes] geodesic distances, inf where there is no path
+    route: Array  # [E, 5] start and goal
+    setting: Array  # [E, 2] the map, and where the goal's field starts
+    rays: Array  # [rays, 2] the cosine and sine of each ray's angle to the heading
+    # The state, which is always finite.
+    episode: Array  # [N]
+    begun: Array  # [N] episodes so far
+    pose: Array  # [N, 3]
+    time: Array  # [N]
+    travelled: Array  # [N]
+    bumps: Array  # [N]
+    stepped: Array  # [N, 2] the episode and time of the last step, which outlive a reset
+    streams: Array
+    # Room for the scan to work in.
+    flight: Array  # [N, rays, 3] each ray's direction, and how far it has run
+    flying: Array  # [N, rays] the rays that have not ended
+    # The contract.
+    action: Array
+    observation: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+    env_terminated: Array
+    env_truncated: Array
+    success: Array
+    spl: Array
+    soft_spl: Array
+    distance_to_goal: Array
+    collisions: Array
+
+
+class Constants(NamedTuple):
+    agent_radius: float
+    spacing: float
+    episode_length: int
+    success_distance: float
+    success_reward: float
+    slack: float
+    max_depth: float
+    log_depth: bool
+    in_order: bool
+
+
+def locate(s: Arrays, o: Constants, m: int, x: float, y: float) -> tuple[int, float, float]:
+    """The lattice point below and left of (x, y) on map `m`, and the way from it to the next, 0 to 1, on each axis."""
+    u, v = max(x / o.spacing - 0.5, 0.0), max(y / o.spacing - 0.5, 0.0)
+    return s.layout[m, FIRST_POINT] + int(v) * s.layout[m, POINT_COLUMNS] + int(u), u - int(u), v - int(v)
+
+
+def geodesic(s: Arrays, o: Constants, episode: int, x: float, y: float) -> float:
+    """The length of the shortest path from (x, y) to the goal, or inf."""
+    m = s.setting[episode, MAP]
+    point, u, v = locate(s, o, m, x, y)
+    blend, by_best_node, nodes = 0.0, math.inf, 0
+    for up in range(2):
+        for right in range(2):
+            node = s.node_at[point + up * s.layout[m, POINT_COLUMNS] + right]
+            if node >= 0:
+                distance = float(s.fields[s.setting[episode, FIELD] + node])
+                if math.isinf(distance):
+                    return math.inf
+                blend += distance * (1 - abs(right - u)) * (1 - abs(up - v))
+                by_best_node = min(by_best_node, distance + o.spacing * math.sqrt((right - u) ** 2 + (up - v) ** 2))
+                nodes += 1
+    if by_best_node < 2 * o.spacing:  # Blending would round off the tip of the cone.
+        return math.hypot(s.route[episode, GOAL_X] - x, s.route[episode, GOAL_Y] - y)
+    return blend if nodes == 4 else by_best_node
+
+
+def push_out(s: Arrays, o: Constants, m: int, x: float, y: float) -> tuple[float, float, bool]:
+    """The nearest place to (x, y) at which the agent overlaps no wall, and whether there is one."""
+    above = s.layout[m, POINT_COLUMNS]
+    for _ in range(4):
+        point, u, v = locate(s, o, m, x, y)
+        low, high = s.clearance[point], s.clearance[point + above]
+        low_slope, high_slope = s.clearance[point + 1] - low, s.clearance[point + above + 1] - high
+        along_x = low_slope + v * (high_slope - low_slope)
+        along_y = high + u * high_slope - (low + u * low_slope)
+        overlap = o.agent_radius - (low + u * low_slope + v * along_y)
+        if overlap < TOUCHING:
+            return x, y, True
+        steepness = along_x * along_x + along_y * along_y
+        if steepness <= overlap * overlap:  # No way out within one spacing; on level ground it would be 1 / 0.
+            break
+        x += along_x * overlap * o.spacing / steepness
+        y += along_y * overlap * o.spacing / steepness
+    return x, y, False
+
+
+def share_a_node(s: Arrays, m: int, point: int, other: int) -> bool:
+    """Whether two squares of the lattice have a corner in common that the agent can stand on."""
+    above = s.layout[m, POINT_COLUMNS]
+    for corner in (point, point + 1, point + above, point + above + 1):
+        if s.node_at[corner] >= 0 and (0 <= corner - other <= 1 or 0 <= corner - other - above <= 1):
+            return True
+    return False
+
+
+def slide(s: Arrays, o: Constants, m: int, x: float, y: float, heading: float) -> tuple[float, float]:
+    """Where one stride ends. The part of it that points into a wall is lost, and the part along the wall is kept."""
+    pieces = int(2 * STRIDE / o.spacing + 0.99)
+    piece = STRIDE / pieces
+    dx, dy = piece * math.cos(heading), piece * math.sin(heading)
+    for _ in range(pieces):
+        new_x, new_y, fits = push_out(s, o, m, x + dx, y + dy)
+        if not fits or (new_x - x) ** 2 + (new_y - y) ** 2 > (piece + TOUCHING) ** 2:
+            break
+        # Hopping over a gap that is too narrow could land where the distance to the goal is inf.
+        if not share_a_node(s, m, locate(s, o, m, x, y)[0], locate(s, o, m, new_x, new_y)[0]):
+            break
+        x, y = new_x, new_y
+    return x, y
+
+
+def jump(s: Arrays, first: int, columns: int, x: float, y: float, dx: float, dy: float, run: float) -> float:
+    """Where a ray that has come `run` from (x, y) leaves the free square ahead of it; `run` itself in a wall.
+
+    Lengths are in cells, on the map whose cells start at `first`.
+    """
+    left, down, column, row = int(dx < 0), int(dy < 0), int(x + run * dx), int(y + run * dy)
+    side = int(s.squares[first + row * columns + column, left + 2 * down])
+    to_x = (side + (1 - 2 * left) * (column + left - x)) / max(abs(dx), 1e-12)
+    to_y = (side + (1 - 2 * down) * (row + down - y)) / max(abs(dy), 1e-12)
+    return max(run, min(to_x, to_y)) + PAST_THE_EDGE if side else run
+
+
+def begin(s: Arrays, o: Constants, e: int) -> None:
+    """Evaluation deals the episodes out in turn, so that it repeats none before it has played all."""
+    episodes = s.route.shape[0]
+    episode = (e + s.begun[e] * s.begun.shape[0]) % episodes if o.in_order else below(s.streams, e, episodes)
+    s.episode[e] = episode
+    s.begun[e] += 1
+    s.time[e] = s.bumps[e] = 0
+    s.travelled[e] = 0.0
+    for i in range(3):
+        s.pose[e, i] = s.route[episode, i]
+    for i in range(BLOCKED, DEPTH):
+        s.observation[e, 0, i] = 0.0
+
+
+def act(s: Arrays, o: Constants, e: int) -> None:
+    action, episode, x, y = s.action[e, 0, 0], s.episode[e], s.pose[e, X], s.pose[e, Y]
+    before = after = geodesic(s, o, episode, x, y)
+    blocked = 0.0
+    if action == FORWARD:
+        s.pose[e, X], s.pose[e, Y] = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING])
+        after = geodesic(s, o, episode, s.pose[e, X], s.pose[e, Y])
+        moved = math.hypot(s.pose[e, X] - x, s.pose[e, Y] - y)
+        s.travelled[e] += moved
+        if moved < STRIDE - TOUCHING:
+            blocked = 1 - moved / STRIDE
+            s.bumps[e] += 1
+    elif action != STOP:
+        s.pose[e, HEADING] += TURN if action == LEFT else -TURN
+    s.observation[e, 0, BLOCKED] = blocked
+    for i in range(3):
+        s.observation[e, 0, LAST_ACTION + i] = 1.0 if action == FORWARD + i else 0.0
+
+    s.time[e] += 1
+    s.stepped[e, 0], s.stepped[e, 1] = episode, s.time[e]
+    success = 1.0 if action == STOP and after < o.success_distance else 0.0
+    # With no path to the goal this is inf - inf. It is left so, for the guard to report.
+    s.reward[e, 0] = before - after - o.slack + success * o.success_reward
+    s.terminated[e, 0] = s.env_terminated[e] = action == STOP
+    s.truncated[e, 0] = s.env_truncated[e] = action != STOP and s.time[e] >= o.episode_length
+    if s.env_terminated[e] or s.env_truncated[e]:
+        score(s, o, e, success, after)
+
+
+def score(s: Arrays, o: Constants, e: int, success: float, distance: float) -> None:
+    """SPL (Anderson et al. 2018), and SoftSPL, which puts progress in the place of success."""
+    episode = s.episode[e]
+    shortest = geodesic(s, o, episode, s.route[episode, X], s.route[episode, Y])
+    s.success[e] = success
+    s.collisions[e] = s.bumps[e]
+    s.distance_to_goal[e] = distance if distance < math.inf else math.nan
+    s.spl[e] = s.soft_spl[e] = math.nan  # An episode of zero or infinite length has no such figure.
+    if 0 < shortest < math.inf:
+        efficiency = shortest / max(shortest, s.travelled[e])
+        s.spl[e] = success * efficiency
+        s.soft_spl[e] = max(0.0, 1 - distance / shortest) * efficiency
+
+
+def observe(s: Arrays, o: Constants, e: int) -> None:
+    episode, x, y = s.episode[e], s.pose[e, X], s.pose[e, Y]
+    cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
+    dx, dy = s.route[episode, GOAL_X] - x, s.route[episode, GOAL_Y] - y
+    distance, bearing = math.hypot(dx, dy), math.atan2(dy * cos - dx * sin, dx * cos + dy * sin)
+    s.observation[e, 0, DISTANCE] = distance
+    s.observation[e, 0, BEARING] = bearing
+    s.observation[e, 0, BEARING_COS] = math.cos(bearing)
+    s.observation[e, 0, BEARING_SIN] = math.sin(bearing)
+    s.observation[e, 0, LOG_DISTANCE] = math.log(1 + distance)
+    s.observation[e, 0, NEARNESS] = math.exp(-distance / STRIDE)
+
+
+def scan(s: Arrays, o: Constants, e: int) -> None:
+    """The rays take their jumps in turn, not one ray after another, so that their waits for memory overlap."""
+    m, rays = s.setting[s.episode[e], MAP], s.observation.shape[2] - DEPTH
+    first, columns, cell_size = s.layout[m, FIRST_CELL], s.layout[m, CELL_COLUMNS], s.cell_size[m]
+    x, y, limit = s.pose[e, X] / cell_size, s.pose[e, Y] / cell_size, o.max_depth / cell_size
+    cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
+    for ray in range(rays):
+        s.flying[e, ray] = ray
+        s.flight[e, ray, X] = cos * s.rays[ray, X] - sin * s.rays[ray, Y]
+        s.flight[e, ray, Y] = sin * s.rays[ray, X] + cos * s.rays[ray, Y]
+        s.flight[e, ray, RUN] = 0.0
+    flying = rays
+    while flying:
+        still = 0
+        for i in range(flying):
+            ray = s.flying[e, i]
+            run = s.flight[e, ray, RUN]
+            further = jump(s, first, columns, x, y, s.flight[e, ray, X], s.flight[e, ray, Y], run)
+            s.flight[e, ray, RUN] = further
+            s.flying[e, still] = ray
+            still += int(further > run) & int(further < limit)
+        flying = still
+    for ray in range(rays):
+        depth = min(s.flight[e, ray, RUN] / limit, 1.0)
+        if o.log_depth:
+            depth = math.log(1 + LOG_SPAN * depth) / math.log(1 + LOG_SPAN)
+        s.observation[e, 0, DEPTH + ray] = depth
+
+
+def follow(s: Arrays, o: Constants, e: int) -> None:
+    """The scripted player, which knows the map: face the way in which a stride gains most, and take it."""
+    episode, x, y = s.episode[e], s.pose[e, X], s.pose[e, Y]
+    here = geodesic(s, o, episode, x, y)
+    action, best = STOP, 0.0
+    if o.success_distance <= here < math.inf:
+        for attempt in range(HEADINGS):
+            turns = (attempt + 1) // 2 * (1 if attempt % 2 else -1)
+            new_x, new_y = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING] + turns * TURN)
+            gain = here - geodesic(s, o, episode, new_x, new_y)
+            # A turn costs a step, so it must be worth a little.
+            if gain > best + (0.0 if action == STOP else 0.02 * best):
+                action, best = FORWARD if turns == 0 else LEFT if turns > 0 else RIGHT, gain
+            if best > 0.98 * STRIDE:
+                break
+    s.action[e, 0, 0] = action
