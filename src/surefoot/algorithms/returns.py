@@ -24,7 +24,9 @@ def backward_scan(constant: Tensor, factor: Tensor, last: Tensor) -> Tensor:
     return result
 
 
-def lambda_returns(steps: Steps, value: Tensor, final_value: Tensor, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
+def lambda_returns(
+    steps: Steps, value: Tensor, final_value: Tensor, gamma: float, lam: Tensor | float
+) -> tuple[Tensor, Tensor]:
     """The TD(lambda) return of each decision, and whether it has one. Less `value`, it is GAE (Schulman et al. 2016).
 
     A decision earns every reward up to the agent's next one, and the discount applies once for each decision.

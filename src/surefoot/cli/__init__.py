@@ -5,13 +5,14 @@ import sys
 import typer
 
 from surefoot import __version__
-from surefoot.cli import episodes, evaluate, resume, train, watch
+from surefoot.cli import episodes, evaluate, export, resume, train, watch
 from surefoot.errors import SurefootError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(train.train)
 app.command()(resume.resume)
 app.command("eval")(evaluate.evaluate)
+app.command()(export.export)
 app.command()(episodes.episodes)
 app.command(context_settings=watch.SETTINGS, add_help_option=False)(watch.watch)
 

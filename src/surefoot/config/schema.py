@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole, describe
+from surefoot.config.parameters import Lessons
 
 FORMAT = 1
 MAX_ENVS = 2**22
@@ -47,6 +48,7 @@ class Algorithm(Settings):
     learning_rate: Schedule = Field(1e-3, description="Adam's step size: a number, or [step, number] points.")
     gamma: Share = Field(0.99, description="Discount for each decision.")
     gae_lambda: Share = Field(0.95, description="GAE's lambda. REINFORCE always uses 1.")
+    time_horizon: Count | None = Field(None, description="Returns also bootstrap after every so many steps.")
     epochs: Count = Field(8, le=10_000, description="Passes over each rollout.")
     minibatches: Count = Field(8, description="Gradient steps in each pass.")
     clip_range: Schedule = Field(0.2, description="How far PPO lets a probability ratio move from 1.")
@@ -141,6 +143,7 @@ class Config(Settings):
     network: Network = Network()
     policies: dict[str, PolicySettings] = {}
     league: League | None = None
+    curriculum: dict[str, Lessons] = {}
     eval: Evaluation = Evaluation()
     checkpoint: Checkpointing = Checkpointing()
     guard: Guard = Guard()

@@ -138,9 +138,17 @@ class BatchEnv(ABC):
         """Write the task's own hand-coded actions into `group.action`."""
         raise UsageError("This env has no scripted player. Use `random`, or a run folder.")
 
+    def set_options(self, options: dict[str, float]) -> None:
+        """Change options in all envs, from the next step on. `curriculum` calls this between updates."""
+        raise UsageError(f"curriculum: {type(self).__name__} has no method set_options.")
+
     def describe(self, index: int) -> dict[str, Any]:
         """JSON values that help to find a fault in the last step of one env, such as the level's id."""
         return {}
+
+    def suspect_line(self, index: int) -> tuple[str, int] | None:
+        """The file and line at which one env's arithmetic overflowed or was undefined in the last step, if known."""
+        return None
 
     def prepare(self) -> None:  # noqa: B027
         """Do slow one-off work, such as compiling, before the clock starts."""

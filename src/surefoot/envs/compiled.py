@@ -9,11 +9,15 @@ import numpy as np
 import pydantic
 import torch
 
+from surefoot.config.fields import validate
 from surefoot.envs.batch import Array, BatchEnv, Group, Setup
 from surefoot.envs.launcher import CpuLauncher, Rule
 from surefoot.envs.spaces import VECTOR
 from surefoot.envs.streams import new_streams
+from surefoot.errors import UsageError
 
+MAX_CAPTURED_CHANGES = 32
+"""Options that are drawn anew for every update would need a new CUDA graph for each."""
 _PER_AGENT = ("action", "action_mask", "reward", "acting", "terminated", "truncated")
 
 
@@ -58,7 +62,7 @@ class CompiledEnv(BatchEnv):
 
     def bind(self, arrays: Any, options: Any, saved: Sequence[str]) -> None:
         """Give the rules their `s` and `o`. `saved` names the fields of `s` that carry over between steps."""
-        self.s, self.o, self._saved = arrays, options, saved
+        self.s, self.o, self._saved, self._changes = arrays, options, saved, 0
         self._launcher: Any
         if self.device is not None or numba.config.ENABLE_CUDASIM:
             from surefoot.envs.cuda import CudaLauncher
@@ -76,7 +80,17 @@ class CompiledEnv(BatchEnv):
             self.launch(phases, ~self._all)
 
     def capture_key(self) -> Hashable:
-        return self.o
+        return self.o if self._changes <= MAX_CAPTURED_CHANGES else None
+
+    def set_options(self, options: dict[str, float]) -> None:
+        fields = self.Options.model_fields
+        free = [name for name in self.o._fields if name in fields and fields[name].annotation is float]
+        for name in sorted(options.keys() - free):
+            raise UsageError(f"curriculum.{name}: the options that can change during a run are {', '.join(free)}.")
+        only_these: Any = {name: (float, fields[name]) for name in options}
+        checked = validate(pydantic.create_model("Options", **only_these), options, "curriculum.")
+        before, self.o = self.o, self.o._replace(**checked.model_dump())
+        self._changes += self.o != before
 
     def reset(self, mask: Array = None) -> None:
         self.launch(self.reset_phases, mask)

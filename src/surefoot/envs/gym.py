@@ -11,7 +11,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from surefoot.envs.batch import Array, BatchEnv, Group
 from surefoot.envs.spaces import MASK_KEY, VECTOR
-from surefoot.errors import EnvError
+from surefoot.envs.suspects import Suspects
+from surefoot.errors import EnvError, UsageError
 
 MAX_METRICS = 100
 
@@ -36,6 +37,14 @@ def record_metrics(env: BatchEnv, index: int, info: Mapping[str, Any]) -> None:
                 env.metrics[str(key)] = np.full(env.num_envs, np.nan, np.float32)
             if str(key) in env.metrics:
                 env.metrics[str(key)][index] = number
+
+
+def set_attributes(envs: Sequence[Any], options: Mapping[str, float]) -> None:
+    """A Python env's options are the attributes of the env inside all its wrappers."""
+    for env, name in ((env.unwrapped, name) for env in envs for name in options):
+        if not hasattr(env, name):
+            raise UsageError(f"curriculum.{name}: {type(env).__name__} has no attribute {name} to set.")
+        setattr(env, name, options[name])
 
 
 class _SingleAgent(BatchEnv):
@@ -72,6 +81,7 @@ class GymEnvs(_SingleAgent):
         masked = self._mask_methods[0] is not None or _mask_in(*self._fresh[0]) is not None
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, masked)
         self._plain_choice = isinstance(self.agent.action_space, spaces.Discrete)
+        self._suspects = Suspects()
 
     def _observe(self, index: int, observation: Any, info: dict[str, Any]) -> None:
         self._write(self.agent.observations, index, observation)
@@ -93,8 +103,16 @@ class GymEnvs(_SingleAgent):
         return layout.decode(rows) if () in layout.leaves else [layout.decode(row) for row in rows]
 
     def step(self) -> None:
+        with self._suspects.watching():
+            self._step()
+
+    def suspect_line(self, index: int) -> tuple[str, int] | None:
+        return self._suspects.lines.get(index)
+
+    def _step(self) -> None:
         reward = self.agent.reward[:, 0]
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
+            self._suspects.env = index
             observation, earned, terminated, truncated, info = env.step(action)
             reward[index] = earned.item() if isinstance(earned, np.ndarray) else earned  # None becomes NaN.
             self.terminated[index], self.truncated[index] = terminated, truncated
@@ -104,6 +122,9 @@ class GymEnvs(_SingleAgent):
                 self._restart(index)
             else:
                 self._observe(index, observation, info)
+
+    def set_options(self, options: dict[str, float]) -> None:
+        set_attributes(self.envs, options)
 
     def close(self) -> None:
         for env in self.envs:

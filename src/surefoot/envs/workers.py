@@ -28,9 +28,11 @@ def _news(env: BatchEnv) -> tuple[dict[str, Array], dict[str, Array]]:
 
 
 def _answer(env: BatchEnv, command: str, argument: Any) -> Any:
-    if command == "describe":
-        return env.describe(argument)
-    if command == "step":
+    if command in ("describe", "suspect_line"):
+        return getattr(env, command)(argument)
+    if command == "set_options":
+        env.set_options(argument)
+    elif command == "step":
         for group, action in zip(env.groups, argument, strict=True):
             group.action[:] = action
         env.step()
@@ -57,6 +59,8 @@ def _serve(pipe: Connection, pickled_recipe: bytes, setup: Setup, first: int) ->
                 request = pipe.recv()
                 try:
                     reply = _answer(env, *request)
+                except UsageError as error:
+                    reply = error
                 except Exception as error:
                     reply = EnvError(f"The env raised {describe_exception(error)}")
                 pipe.send(reply)
@@ -122,9 +126,18 @@ class EnvWorkers(BatchEnv):
     def step(self) -> None:
         self._call_all("step", [[group.action[share] for group in self.groups] for share in self.shares])
 
+    def set_options(self, options: dict[str, float]) -> None:
+        self._call_all("set_options", [options] * len(self.shares))
+
     def describe(self, index: int) -> dict[str, Any]:
+        return self._ask("describe", index)
+
+    def suspect_line(self, index: int) -> tuple[str, int] | None:
+        return self._ask("suspect_line", index)
+
+    def _ask(self, question: str, index: int) -> Any:
         worker = next(worker for worker, share in enumerate(self.shares) if index < share.stop)
-        self._send(worker, "describe", index - self.shares[worker].start)
+        self._send(worker, question, index - self.shares[worker].start)
         return self._receive(worker)
 
     def close(self) -> None:

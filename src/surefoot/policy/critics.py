@@ -16,6 +16,8 @@ from surefoot.policy.encoders import Observations, make_encoder
 from surefoot.policy.layers import linear, mlp
 
 HEADS = 4
+LARGEST_SMALL_TEAM = 3
+"""Up to this size, attention is several times faster as plain products than as thousands of tiny matrix products."""
 
 
 class CentralCritic(nn.Module):
@@ -54,7 +56,7 @@ class AttentionCritic(nn.Module):
         self.encoder = make_encoder(layout, network)
         self.seeing = mlp(self.encoder.size, [width], network.activation)
         self.doing = mlp(self.encoder.size + action_size, [width], network.activation)
-        self.project = linear(width, 3 * width, gain=1.0)
+        self.project = nn.ModuleList(linear(width, width, gain=0.6) for _ in ("query", "key", "value"))
         self.mix = linear(width, width, gain=0.35)
         self.layers = mlp(width, network.hidden, network.activation)
         self.value = linear([width, *network.hidden][-1] + 1, 1, gain=0.35)
@@ -65,22 +67,33 @@ class AttentionCritic(nn.Module):
 
     def forward(self, observations: Observations, present: Tensor, actions: Tensor | None) -> Tensor:
         """[N, 1] the team's value; with one-hot `actions` [B, n], [N, 1 + A], followed by each agent's baseline."""
-        here = present.view(-1, 1, self.agents)
-        features = self.encoder(observations)
-        embedded = [self.seeing(features)]
+        here = present.view(-1, self.agents).T
+        features = self.encoder(observations).unflatten(0, (-1, self.agents)).transpose(0, 1)
+        tokens, members = self.seeing(features), self.members[:1]
         if actions is not None:
-            embedded.append(self.doing(torch.cat([features, actions], 1)))
-        tokens = torch.cat([x.unflatten(0, (-1, self.agents)) for x in embedded], 1)
+            taken = actions.unflatten(0, (-1, self.agents)).transpose(0, 1)
+            tokens, members = torch.cat([tokens, self.doing(torch.cat([features, taken], 2))]), self.members
         tokens = functional.layer_norm(tokens, tokens.shape[-1:])
-        members = self.members[:1] if actions is None else self.members
+        mixed = self.mix(self._attend(tokens, members, here)) + _gather(tokens, members)
+        mixed = functional.layer_norm(mixed, mixed.shape[-1:])
 
-        query, key, value = self.project(tokens)[:, members].unflatten(-1, (3, HEADS, -1)).unbind(3)
-        scores = torch.einsum("nsahd,nsbhd->nshab", query, key).float() / math.sqrt(tokens.shape[-1])
-        weights = torch.where(here[:, :, None, None], scores, MASKED).softmax(-1)
-        attended = torch.einsum("nshab,nsbhd->nsahd", weights.to(value.dtype), value).flatten(-2)
-        mixed = functional.layer_norm(self.mix(attended) + tokens[:, members], tokens.shape[-1:])
+        count = here.sum(0)[:, None]
+        pooled = (mixed * here[..., None]).sum(1) / count.clamp(min=1)  # An empty team would be 0/0.
+        size = (2 * count / self.agents - 1).expand(len(members), -1, 1)
+        return self.value(torch.cat([self.layers(pooled), size], -1)).squeeze(-1).T.float()
 
-        count = here.sum(-1, keepdim=True)
-        pooled = torch.where(here[..., None], mixed, 0.0).sum(2) / count.clamp(min=1)  # An empty team would be 0/0.
-        size = (2 * count / self.agents - 1).expand(-1, len(members), 1)
-        return self.value(torch.cat([self.layers(pooled), size], -1)).squeeze(-1).float()
+    def _attend(self, tokens: Tensor, members: Tensor, here: Tensor) -> Tensor:
+        """[S, A, N, H]: self-attention within each of S sets of the `tokens` [K, N, H], to those `here` [A, N]."""
+        query, key, value = (_gather(project(tokens), members).unflatten(-1, (HEADS, -1)) for project in self.project)
+        scale = 1 / math.sqrt(tokens.shape[-1])  # As in ML-Agents: by the whole width, not by a head's.
+        if self.agents <= LARGEST_SMALL_TEAM:
+            scores = (query[:, :, None] * key[:, None]).sum(-1).float() * scale
+            weights = torch.where(here[..., None], scores, MASKED).softmax(2).to(value.dtype)
+            return (weights[..., None] * value[:, None]).sum(2).flatten(-2)
+        scores = torch.einsum("sanhd,sbnhd->sabnh", query, key).float() * scale
+        weights = torch.where(here[..., None], scores, MASKED).softmax(2).to(value.dtype)
+        return torch.einsum("sabnh,sbnhd->sanhd", weights, value).flatten(-2)
+
+
+def _gather(tokens: Tensor, members: Tensor) -> Tensor:
+    return tokens.index_select(0, members.flatten()).unflatten(0, members.shape)

@@ -21,6 +21,11 @@ def presets() -> dict[str, Path]:
     return {name: Path(folder.__path__[0], f"{name}.yaml") for name, folder in _folders().items()}
 
 
+def unity_scenes() -> dict[str, dict[str, Any]]:
+    """For each ML-Agents behaviour that a task stands in for, the settings that make it most like Unity's scene."""
+    return {name: scene for folder in _folders().values() for name, scene in getattr(folder, "UNITY_SCENES", {}).items()}
+
+
 def env_class(preset: str) -> Any:
     """The preset's `BatchEnv` class, built as `cls(cls.Options(...), setup)`."""
     folder = _folders()[preset]

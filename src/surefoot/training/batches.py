@@ -77,7 +77,10 @@ def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorit
 def _group_batch(rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm) -> Batch:
     steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm)
     agents = slice(steps.reward.shape[-1])
-    lam = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
+    lam: Tensor | float = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
+    if algorithm.time_horizon:
+        counted = torch.arange(1, len(steps.reward) + 1, device=steps.reward.device)[:, None, None]
+        lam = torch.where(counted % algorithm.time_horizon == 0, 0.0, lam)
     returns, known = lambda_returns(
         steps, rollout.value[..., agents], rollout.final_value[..., agents], algorithm.gamma, lam
     )

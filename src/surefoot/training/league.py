@@ -65,7 +65,8 @@ class League:
             self._since[timer] = (since + steps) % getattr(self._settings, timer)
             due |= {timer} if since + steps >= getattr(self._settings, timer) else set()
         for name in self._policies(learning=True) if "save_steps" in due else ():
-            self.pools[name] = [*self.pools[name], self._snapshot(name)][-self._settings.window :]
+            if not trees.not_finite(snapshot := self._snapshot(name)):  # With the guard off, nothing else has looked.
+                self.pools[name] = [*self.pools[name], snapshot][-self._settings.window :]
         self.turn += "team_change" in due
         if due & {"swap_steps", "team_change"}:
             self._swap()
@@ -87,8 +88,17 @@ class League:
 
     def _swap(self) -> None:
         for name in self._policies(learning=False):
-            latest = float(torch.rand(())) < self._settings.latest_share
+            latest = float(torch.rand(())) < self._settings.latest_share or not self.pools[name]
             self._seat(name, None if latest else self.pools[name][int(torch.randint(len(self.pools[name]), ()))])
+
+    def expel(self, network: Policy) -> bool:
+        """Drop the snapshot that `network` plays, if it is one: finite weights can still overflow on new inputs."""
+        for name, stand_in in self._stand_ins.items():
+            if stand_in is network:
+                self.pools[name] = [entry for entry in self.pools[name] if entry is not self.opponents[name]]
+                self._seat(name, None)
+                return True
+        return False
 
     def _seat(self, name: str, snapshot: dict[str, Any] | None) -> None:
         self.opponents[name] = snapshot

@@ -12,7 +12,9 @@ from surefoot.runs import trees
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.training import roster
 from surefoot.training.batches import make_batch
-from surefoot.training.collector import BrokenEnv, Collector, Experience
+from surefoot.training.collector import Collector, Experience
+from surefoot.training.curriculum import Curriculum
+from surefoot.training.env_guard import BrokenEnv
 from surefoot.training.faults import Reporter
 from surefoot.training.league import League
 from surefoot.training.learner import Learner
@@ -30,6 +32,8 @@ class OnPolicy:
         """Checks the settings against the env, and writes nothing."""
         self._config, self.env, self._reporter = config, env, reporter
         self.policies = roster.build_policies(env, config)
+        # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
+        config.policies = {group.policy: roster.settings_of(config, group.policy) for group in env.groups}
         if not resuming:
             roster.initialise(self.policies, config)
         learning = {name: policy for name, policy in self.policies.items() if roster.settings_of(config, name).train}
@@ -48,6 +52,7 @@ class OnPolicy:
             network = self.policies[group.policy] if player == "network" else player
             self.lineup[group.name] = Player(network, learns=group.policy in learning)
         self.league = League(config.league, env, learning) if config.league else None
+        self.curriculum = Curriculum(config, env, self.main_group)
         self.supervisors = {}
         for name, policy in learning.items():
             own_rate = roster.settings_of(config, name).learning_rate
@@ -81,9 +86,13 @@ class OnPolicy:
             self._reporter.stop(broken.incident, "resetting the env did not help")
         except BadOutputs as bad:
             owners = [each for each in self.supervisors.values() if each.learner.policy is bad.policy]
-            if not owners:
+            if owners:
+                owners[0].roll_back(bad.incident)
+            elif self.league and self.league.expel(bad.policy):
+                bad.incident.action = "Took that snapshot out of the league and went on."
+                self._reporter(bad.incident, f"{bad.incident.cause} snapshot")
+            else:
                 self._reporter.stop(bad.incident, "a frozen network cannot be rolled back")
-            owners[0].roll_back(bad.incident)
             self.start()
             return None
         self._check_fault_rate(experience)
@@ -110,7 +119,10 @@ class OnPolicy:
                 returns = experience.episodes.returns[rollouts[0].seat.group.name]
                 supervisor.watch_trends(learned, float(np.mean(returns)) if len(returns) else None)
                 metrics |= {f"{name}/{key}": value for key, value in learned.items()}
-        return metrics | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
+        lessons, restart = self.curriculum.advance(experience.episodes, step + experience.steps)
+        if restart:
+            self.start()
+        return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
 
     def description(self) -> dict[str, Any]:
         """What a checkpoint needs to rebuild the policies without the env."""
@@ -131,6 +143,7 @@ class OnPolicy:
             "learners": {name: supervisor.state_dict() for name, supervisor in self.supervisors.items()},
             "episodes": None if bad else episodes,
             "league": self.league.state_dict() if self.league else None,
+            "curriculum": self.curriculum.state_dict(),
             "recent": self._recent,
         }
 
@@ -142,6 +155,7 @@ class OnPolicy:
             supervisor.load_state_dict(state["learners"][name])
         if self.league and state["league"]:
             self.league.load_state_dict(state["league"])
+        self.curriculum.load_state_dict(state["curriculum"])
         self._recent = state["recent"]
         exact = same_env and state["episodes"] is not None
         self.collector.load_state_dict(state["episodes"]) if exact else self.start()

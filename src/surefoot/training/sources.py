@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from surefoot import tasks
-from surefoot.config import layers, references
+from surefoot.config import layers, mlagents, references
 from surefoot.config.fields import validate
 from surefoot.config.schema import Config
 from surefoot.config.text import read_yaml
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.foreign import MAX_PYTHON_ENVS, Recipe
 from surefoot.errors import UsageError, did_you_mean, import_extra
+from surefoot.training import trainer_file
 
 MAX_DEFAULT_THREADS = 8
 
@@ -25,7 +26,7 @@ def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
     if isinstance(source, Config):
         below = [layers.layer(source.model_dump(exclude_unset=True))]
     elif not callable(source) and layers.is_settings_file(str(source)):
-        below = layers.file_layers(Path(source).expanduser().resolve())
+        below = _file_layers(Path(source).expanduser().resolve(), overrides)
     else:
         below = [layers.layer({"source": source})]
     stack = [*below, layers.layer(overrides)]
@@ -44,6 +45,16 @@ def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
         config.env = _options(config).model_dump(mode="json")
     config.threads = config.threads or max(1, min(_cores() - config.env_workers, MAX_DEFAULT_THREADS))
     return config
+
+
+def _file_layers(path: Path, overrides: Mapping[str, Any]) -> list[layers.Layer]:
+    if not mlagents.is_trainer_file(values := read_yaml(path)):
+        return layers.file_layers(path)
+
+    def make(settings: layers.Layer) -> BatchEnv:
+        return make_env(configure(settings["source"], settings), seed=0)
+
+    return [trainer_file.translate(values, path, layers.layer(overrides), make)]
 
 
 def _cores() -> int:

@@ -1,5 +1,4 @@
 # 2 v 2 soccer by MA-POCA and self-play, on the compact observation with shaping. `eval` scores real goals only.
-source: soccer
 steps: 3.0e+7
 num_envs: 256
 rollout_steps: 32

@@ -1,0 +1,234 @@
+"""The keys of an ML-Agents trainer file, with the defaults of ML-Agents 1.1. What surefoot lacks is refused here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole
+
+Slope = Literal["linear", "constant"]
+
+
+def _refused(reason: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if value not in (None, False):
+            raise ValueError(f"not supported: {reason}")
+        return value
+
+    return AfterValidator(check)
+
+
+class Section(Settings):
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_nulls(cls, given: Any) -> Any:
+        """ML-Agents writes `null` for each key that is unset, in the configuration.yaml of every run."""
+        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given or {}
+
+
+class Hyperparameters(Section):
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: NonNegative = 3e-4
+    beta: NonNegative = 0.005
+    epsilon: NonNegative = 0.2
+    lambd: Share = 0.95
+    num_epoch: Count = 3
+    learning_rate_schedule: Slope = "linear"
+    beta_schedule: Slope | None = None
+    epsilon_schedule: Slope | None = None
+    shared_critic: bool = False
+
+
+class Memory(Section):
+    sequence_length: Count = 64
+    memory_size: Count = Field(128, multiple_of=2)
+
+
+class NetworkSettings(Section):
+    normalize: bool = False
+    hidden_units: Count = 128
+    num_layers: Whole = Field(2, le=64)
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: Annotated[bool, _refused("training samples its actions; `surefoot eval` is greedy")] = False
+    memory: Memory | None = None
+
+
+class Extrinsic(Section):
+    gamma: Share = 0.99
+    strength: Positive = 1.0
+    network_settings: dict[str, Any] = Field({})
+    """ML-Agents builds no network for this signal either."""
+
+
+class RewardSignals(Section):
+    extrinsic: Extrinsic = Extrinsic()
+    curiosity: Annotated[Any, _refused("the only reward signal is extrinsic")] = None
+    rnd: Annotated[Any, _refused("the only reward signal is extrinsic")] = None
+    gail: Annotated[Any, _refused("the only reward signal is extrinsic")] = None
+
+
+class SelfPlay(Section):
+    save_steps: Count = 20_000
+    team_change: Count | None = None
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Share = 0.5
+    initial_elo: float = 1200.0
+
+
+class Behavior(Section):
+    trainer_type: Literal["ppo", "poca"] = "ppo"
+    max_steps: Count = 500_000
+    time_horizon: Count = 64
+    summary_freq: Count = 50_000
+    checkpoint_interval: Count = 500_000
+    keep_checkpoints: Count = 5
+    even_checkpoints: bool = False
+    init_path: str | None = None
+    threaded: bool = False
+    hyperparameters: Hyperparameters = Hyperparameters()
+    network_settings: NetworkSettings = NetworkSettings()
+    reward_signals: RewardSignals = RewardSignals()
+    self_play: SelfPlay | None = None
+    behavioral_cloning: Annotated[Any, _refused("surefoot reads no .demo files")] = None
+
+    @field_validator("trainer_type", mode="before")
+    @classmethod
+    def _name_the_trainer(cls, name: Any) -> Any:
+        if name not in ("ppo", "poca"):
+            raise ValueError("not supported: the trainers are ppo and poca")
+        return name
+
+    @field_validator("hyperparameters", mode="before")
+    @classmethod
+    def _skip_those_of_other_trainers(cls, given: Any, info: ValidationInfo) -> Any:
+        """They would bury the reason under a list of unknown keys."""
+        return given if "trainer_type" in info.data else {}
+
+    @model_validator(mode="after")
+    def _check(self) -> "Behavior":
+        if self.trainer_type == "poca" and self.hyperparameters.shared_critic:
+            raise ValueError("hyperparameters.shared_critic is for ppo only")
+        if self.init_path and self.init_path.endswith(".pt"):
+            raise ValueError("init_path is not supported for ML-Agents' own .pt files; give a surefoot run's folder")
+        return self
+
+
+class Distribution(Section):
+    """The parameters of all four samplers."""
+
+    value: float = 0.0
+    min_value: float = 0.0
+    max_value: float = 1.0
+    mean: float = 1.0
+    st_dev: NonNegative = 1.0
+    intervals: list[tuple[float, float]] = Field([(0.0, 1.0)])
+    seed: int = -1
+
+
+_SAMPLER_KEYS = {
+    "constant": {"value"},
+    "uniform": {"min_value", "max_value"},
+    "gaussian": {"mean", "st_dev"},
+    "multirangeuniform": {"intervals"},
+}
+
+
+class Sampler(Section):
+    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_parameters: Distribution = Distribution()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _number_is_constant(cls, given: Any) -> Any:
+        return (
+            given if isinstance(given, dict) else {"sampler_type": "constant", "sampler_parameters": {"value": given}}
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> "Sampler":
+        if strays := self.sampler_parameters.model_fields_set - _SAMPLER_KEYS[self.sampler_type] - {"seed"}:
+            raise ValueError(f"a {self.sampler_type} sampler has no {min(strays)}")
+        return self
+
+
+class CompletionCriteria(Section):
+    behavior: str
+    measure: Literal["reward", "progress"] = "reward"
+    threshold: float = 0.0
+    min_lesson_length: Whole = 0
+    signal_smoothing: bool = True
+    require_reset: bool = False
+
+
+class Lesson(Section):
+    name: str = ""
+    value: Sampler
+    completion_criteria: CompletionCriteria | None = None
+
+
+class Parameter(Section):
+    curriculum: list[Lesson] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sampler_is_one_lesson(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) and "curriculum" in given else {"curriculum": [{"value": given}]}
+
+    @model_validator(mode="after")
+    def _check(self) -> "Parameter":
+        if not all(lesson.completion_criteria for lesson in self.curriculum[:-1]):
+            raise ValueError("each lesson but the last needs completion_criteria")
+        return self
+
+
+class EnvSettings(Section):
+    env_path: str | None = None
+    env_args: list[str] = Field([])
+    base_port: int | None = None
+    num_envs: Count = 1
+    num_areas: Count = 1
+    seed: int = Field(-1, ge=-1)
+    timeout_wait: Count = 60
+    max_lifetime_restarts: int = 10
+    restarts_rate_limit_n: int = 1
+    restarts_rate_limit_period_s: int = 60
+
+
+class EngineSettings(Section):
+    width: Count = 84
+    height: Count = 84
+    quality_level: Whole = 5
+    time_scale: Positive = 20.0
+    target_frame_rate: int = -1
+    capture_frame_rate: Whole = 60
+    no_graphics: bool = False
+    no_graphics_monitor: bool = False
+
+
+class CheckpointSettings(Section):
+    run_id: str | int | None = None
+    results_dir: str = "results"
+    initialize_from: str | None = None
+    resume: Annotated[bool, _refused("remove it, and give --resume with --out")] = False
+    load_model: Annotated[bool, _refused("remove it, and give --resume with --out")] = False
+    force: Annotated[bool, _refused("remove it, and give --force")] = False
+    inference: Annotated[bool, _refused("use `surefoot eval`")] = False
+    train_model: bool = False
+
+
+class TorchSettings(Section):
+    device: str = "cpu"
+
+
+class TrainerFile(Section):
+    behaviors: dict[str, Behavior] = Field({})
+    default_settings: Behavior | None = None
+    environment_parameters: dict[str, Parameter] = Field({})
+    env_settings: EnvSettings = EnvSettings()
+    engine_settings: EngineSettings = EngineSettings()
+    checkpoint_settings: CheckpointSettings = CheckpointSettings()
+    torch_settings: TorchSettings = TorchSettings()
+    debug: bool = False

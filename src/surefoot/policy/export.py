@@ -1,0 +1,131 @@
+"""Turns a policy into an ONNX model, and hands it over only if onnxruntime gives the same answers as torch."""
+
+import contextlib
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from surefoot.config.references import describe_exception
+from surefoot.envs.spaces import Route
+from surefoot.errors import NumericalFault, SurefootError, import_extra
+from surefoot.policy.export_graphs import Case, Graph, PlainGraph, UnityGraph
+from surefoot.policy.network import Policy
+
+TRACED_ROWS, CHECKED_ROWS = 2, (1, 64)
+"""Checking other batch sizes than the traced one shows that the batch axis is free."""
+TOLERANCE = 1e-3
+RANDOM_OUTPUTS = ("sampled_action", "continuous_actions", "discrete_actions")
+
+
+def _leaf_values(policy: Policy, route: Route, rows: int, rng: np.random.Generator) -> Tensor:
+    layout = policy.observation_layout
+    leaf = copy.deepcopy(layout.leaves[route])
+    if isinstance(leaf, spaces.Box) and route in layout.columns:
+        # Near what training saw: far from it, the normaliser would clip everything to its bounds and hide mistakes.
+        values = rng.standard_normal((rows, spaces.flatdim(leaf)))
+        if policy.normaliser is not None:
+            columns = layout.columns[route]
+            values = values / policy.normaliser.scale[columns].numpy() + policy.normaliser.shift[columns].numpy()
+        return torch.tensor(values.reshape(rows, *leaf.shape), dtype=torch.float32)
+    leaf.seed(int(rng.integers(2**31)))
+    samples = torch.tensor(np.stack([leaf.sample() for _ in range(rows)]))
+    if route not in layout.images:
+        return samples.long()
+    return samples if samples.dtype == torch.uint8 else samples.float()
+
+
+def _draw_case(policy: Policy, rows: int) -> Case:
+    rng, actions = np.random.default_rng(rows), policy.actions.layout
+    mask = rng.random((rows, actions.mask_size)) < 0.5
+    for count, end in zip(actions.choices, np.cumsum(actions.choices), strict=True):
+        mask[np.arange(rows), end - 1 - rng.integers(count, size=rows)] = True
+    return Case(
+        {route: _leaf_values(policy, route, rows, rng) for route in policy.observation_layout.leaves},
+        torch.tensor(mask),
+        torch.tensor(rng.uniform(-1, 1, (rows, policy.actor.memory_size)), dtype=torch.float32),
+    )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters warn about their own internals. What matters of it, the check finds."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _convert(graph: Graph) -> bytes:
+    case = _draw_case(graph.policy, TRACED_ROWS)
+    inputs, outputs = graph.inputs(case), graph.outputs(graph.expected(case))
+    tensors, names = tuple(inputs.values()), {"input_names": list(inputs), "output_names": list(outputs)}
+    if graph.opset >= 18 and torch.__version__ >= "2.9":
+        batch = torch.export.Dim("batch")
+        free = (tuple({0: batch} for _ in tensors),)
+        program = torch.onnx.export(
+            graph, tensors, dynamic_shapes=free, opset_version=graph.opset, verbose=False, **names
+        )  # type: ignore[arg-type]
+        return program.model_proto.SerializeToString()  # type: ignore[union-attr]
+    # torch's current exporter writes nothing below opset 18, and older torch has only this one.
+    batched = [name for name, value in (inputs | outputs).items() if len(value) == TRACED_ROWS]
+    file, axes = io.BytesIO(), {name: {0: "batch"} for name in batched}
+    older = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+    torch.onnx.export(graph, tensors, file, dynamic_axes=axes, opset_version=min(graph.opset, 17), **names, **older)  # type: ignore[arg-type]
+    model = import_extra("onnx", "onnx").load_from_string(file.getvalue())
+    for node in model.graph.node:  # It writes `movedim`'s negative axes as they are, which ONNX forbids.
+        for order in (attribute.ints for attribute in node.attribute if attribute.name == "perm"):
+            order[:] = [axis % len(order) for axis in order]
+    return model.SerializeToString()
+
+
+def _check(graph: Graph, model: bytes) -> None:
+    onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
+    onnx.checker.check_model(model)
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    for rows in CHECKED_ROWS:
+        case = _draw_case(graph.policy, rows)
+        inputs, expected = graph.inputs(case), graph.outputs(graph.expected(case))
+        feed = {needed.name: inputs[needed.name].numpy() for needed in session.get_inputs()}
+        for (name, wanted), got in zip(expected.items(), session.run(list(expected), feed), strict=True):
+            if got.shape != wanted.shape or not np.isfinite(got).all():
+                raise SurefootError(f"{name} should be finite and {list(wanted.shape)}, and is {list(got.shape)}")
+            if name.partition(".")[0] not in RANDOM_OUTPUTS:
+                wrong = ~np.isclose(got, wanted.numpy(), TOLERANCE, TOLERANCE).reshape(len(got), -1).all(1)
+                # Rounding can settle a near tie between two options the other way.
+                if wrong.sum() > (rows > 1 and not wanted.is_floating_point()):
+                    raise SurefootError(f"{name} differs from torch's in {wrong.sum()} of {rows} rows")
+
+
+def to_onnx(policy: Policy, unity: bool = False) -> bytes:
+    """The bytes of a checked ONNX model of the actor, with its normaliser. `policy` is on the CPU."""
+    for module in ("onnx", "onnxruntime", "onnxscript"):
+        import_extra(module, "onnx")
+    for name, tensor in policy.state_dict().items():
+        if not tensor.isfinite().all():
+            raise NumericalFault(f"Nothing was exported: the policy's {name} is not finite.")
+    graph = (UnityGraph if unity else PlainGraph)(policy).eval()
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), _quietly():
+        try:
+            model = _convert(graph)
+        except Exception as error:
+            reason = describe_exception(error.__cause__ or error)
+            raise SurefootError(f"Nothing was exported: torch could not convert the policy. {reason}") from error
+        try:
+            _check(graph, model)
+        except Exception as error:
+            raise SurefootError(f"Nothing was exported: the model failed its check in onnxruntime: {error}.") from error
+    return model

@@ -1,0 +1,36 @@
+"""`export`: from a verified checkpoint to a checked ONNX file. It only ever reads the run's folder."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from surefoot.errors import StorageError, UsageError
+from surefoot.guard.files import write_atomically
+from surefoot.policy.export import to_onnx
+from surefoot.runs.checkpoints import find_checkpoint
+from surefoot.training import roster
+from surefoot.training.devices import borrowed_torch
+
+
+def export(
+    run: str | os.PathLike[str],
+    file: str | os.PathLike[str],
+    *,
+    unity: bool = False,
+    checkpoint: str | int = "last",
+    group: str | None = None,
+) -> Path:
+    """Write the policy of `group` as ONNX; with `unity`, in the form that the ML-Agents package loads."""
+    path = Path(file)
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"-o {path}: the name should end in .onnx.")
+    found = find_checkpoint(run, checkpoint)
+    with borrowed_torch(torch.device("cpu"), 0):
+        model = to_onnx(roster.load_policy(found, found.record["groups"][roster.main_group(found, group)]), unity)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, [model])
+    except OSError as error:
+        raise StorageError(f"Writing {path} failed: {error.strerror}.") from error
+    return path
