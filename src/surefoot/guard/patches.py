@@ -1,5 +1,6 @@
 """Replaces attributes of other libraries in a way that they do not notice, and puts them back."""
 
+import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,9 +9,12 @@ from importlib.machinery import ModuleSpec
 from types import MethodType, ModuleType
 from typing import Any
 
+from torch import Tensor
 from torch.jit import _builtins
 
 _ABSENT = object()
+# Binds like MethodStandIn.__get__, but in C: tensor methods are called too often to afford a frame for that.
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
 # TorchScript knows its builtins by id(), so a stand-in that it was told of must never be freed and its id reused.
 _SCRIPTABLE: list["StandIn"] = []
 
@@ -53,7 +57,7 @@ def _itself(function: Any) -> Any:
     return function
 
 
-def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> StandIn:
+def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> Any:
     """What to put in place of `owner.name`: `wrap(original)`, dressed as the original."""
     original = getattr(owner, name)
     made = (MethodStandIn if isinstance(owner, type) else StandIn)(wrap(original))
@@ -64,7 +68,7 @@ def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -
         if builtin := _builtins._find_builtin(original):
             _builtins._register_builtin(made, builtin)
             _SCRIPTABLE.append(made)
-    return made
+    return _as_method(made) if owner is Tensor else made
 
 
 class Patches:

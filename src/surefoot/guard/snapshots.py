@@ -1,19 +1,22 @@
 """The last sound weights and state of an optimiser, kept so that a bad step can be undone."""
 
 import math
+import struct
+import sys
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from surefoot.guard import values
 
 _SMALL = 1 << 20  # numbers; for fewer, gathering them in one block beats an operator for each tensor
+_address = Tensor.data_ptr
 
 
+@torch.no_grad()
 def peak(tensors: Sequence[Tensor]) -> float:
     """The largest magnitude in any of these, or NaN if one holds NaN. Waits once for each device and type."""
     groups: dict[Any, list[Tensor]] = {}
@@ -30,7 +33,7 @@ def peak(tensors: Sequence[Tensor]) -> float:
 
 
 class Snapshot:
-    """A copy of an optimiser's parameters and state. Call its methods under no_grad."""
+    """A copy of an optimiser's parameters and state."""
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
@@ -39,42 +42,53 @@ class Snapshot:
         self._live: list[Tensor] = []
         self._addresses: list[int] = []
         self._copies: list[Tensor] = []
-        # A small network on the CPU is copied through NumPy views, in one call: torch would take longer over this
-        # than over the rest of the guard together.
+        # A small network on the CPU is copied through views of its memory, in one call: torch would take longer over
+        # this than over the rest of the guard together.
         self._views: list[memoryview] = []
         self._block = b""
-        self._weight_count = sum(map(Tensor.numel, parameters))
+        self._weight_bytes = 4 * sum(map(Tensor.numel, parameters))
+        self._peak, self._usual = 0.0, b""  # as last measured, and the top bytes of weights up to about that size
 
     def take_if_sound(self, optimizer: torch.optim.Optimizer, room: int) -> float:
-        """Copy the present state, if the weights are finite and it fits in `room` bytes. Returns their peak."""
-        states = [dict(optimizer.state.get(parameter, ())) for parameter in self.parameters]
+        """Copy the present state, if the weights are finite and it fits in `room` bytes.
+
+        Returns the largest weight's magnitude; while that is finite, it may be out of date by a factor of 4.
+        """
+        states = list(map(dict, map(optimizer.state.get, self.parameters, repeat(()))))
         live = self.parameters + [part for part in chain(*map(dict.values, states)) if type(part) is Tensor]
-        addresses = [0 if tensor.is_sparse else tensor.data_ptr() for tensor in live]
-        if self._views and addresses == self._addresses:
-            block = b"".join(self._views)
-            weights = np.frombuffer(block, np.float32, self._weight_count)
-            if math.isfinite(largest := float(np.maximum.reduce(np.abs(weights)))):
-                self._block, self._states = block, states
-            return largest
-        if math.isfinite(largest := peak(self.parameters)):
-            if addresses != self._addresses:
-                self._lay_out(live, room)
-            elif self._copies:
+        same = bool(self._views) and len(live) == len(self._live) and list(map(_address, live)) == self._addresses
+        block = b"".join(self._views) if same else b""
+        if not same or block[3 : self._weight_bytes : 4].translate(None, self._usual):  # see glance.py
+            if not math.isfinite(largest := peak(self.parameters)):
+                return largest
+            top = min(struct.pack("<f", min(largest, 1e37))[3], 0x7E)
+            self._peak, self._usual = largest, bytes([*range(top + 1), *range(0x80, 0x81 + top)])
+        if same:
+            self._block = block
+        elif self._copies and list(map(id, live)) == list(map(id, self._live)) and self._alike(live):
+            with torch.no_grad():
                 torch._foreach_copy_(self._copies, live)
-            self._states, self._live, self._addresses = states, live, addresses
-        return largest
+        else:
+            self._lay_out(live, room)
+        self._states, self._live = states, live
+        return self._peak
+
+    def _alike(self, live: list[Tensor]) -> bool:
+        """False after the network has been moved or converted."""
+        return (live[0].device, live[0].dtype) == (self._copies[0].device, self._copies[0].dtype)
 
     def _lay_out(self, live: list[Tensor], room: int) -> None:
         self._copies, self._views, self._block = [], [], b""
         size = sum(tensor.numel() * tensor.element_size() for tensor in live)
         self.size = size if size <= room else 0
         plain = all(x.is_cpu and x.dtype is torch.float32 and not x.is_sparse and x.is_contiguous() for x in live)
-        if self.size and plain and size < 4 * _SMALL:
+        if self.size and plain and self._weight_bytes < _SMALL // 4 and sys.byteorder == "little":
             self._views = [memoryview(tensor.detach().view(-1).numpy()) for tensor in live]
-            self._block = b"".join(self._views)
+            self._block, self._addresses = b"".join(self._views), list(map(_address, live))
         elif self.size:
             self._copies = [tensor.detach().clone() for tensor in live]
 
+    @torch.no_grad()
     def restore(self, optimizer: torch.optim.Optimizer) -> bool:
         if not self.size:
             return False

@@ -1,5 +1,6 @@
 """The three warnings, for a foreign program: signs that a run is being ruined while all its numbers are finite."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -38,10 +39,13 @@ class Symptoms:
                 self._warn(Incident("runaway-growth", message, origin=frames.user_line()))
 
     def sampled(self, probabilities: Any = None) -> None:
-        array = values.as_array(probabilities) if np.prod(np.shape(probabilities)) <= MAX_SAVED_NUMBERS else None
-        if array is not None and array.ndim and len(self._entropies) < 256 and not self._collapse.reported:
-            shares = array / array.sum(-1, keepdims=True)
-            self._entropies.append(float(-(shares * np.log(shares.clip(1e-30))).sum(-1).mean()))
+        """Note the entropy of one row. It is compared with returns, so it is of no use without an env."""
+        if not self._returns or self._collapse.reported or len(self._entropies) > 64:
+            return
+        if isinstance(probabilities, Tensor | np.ndarray) and probabilities.ndim:
+            probabilities = probabilities[(0,) * (probabilities.ndim - 1)][:4096].tolist()
+        if isinstance(probabilities, list) and (total := sum(probabilities)) > 0:
+            self._entropies.append(-sum(p / total * math.log(p / total) for p in probabilities if p > 0))
 
     def episode_ended(self, total: float) -> None:
         self._returns = [*self._returns[-63:], total]
@@ -70,7 +74,9 @@ class Symptoms:
 
     def differentiated(self, loss: Tensor) -> None:
         """Warn of a square if the loss was reduced from something of that shape."""
-        nodes, seen = [loss.grad_fn], set()
+        if not self._squares:
+            return
+        nodes, seen = [getattr(loss, "grad_fn", None)], set()
         while self._squares and nodes and len(seen) < 5000:
             if (node := nodes.pop(0)) is not None and node not in seen:
                 seen.add(node)

@@ -72,6 +72,8 @@ class Queue:
         return len(self.checks) >= _MAX_QUEUED or self.numbers >= _MAX_QUEUED_NUMBERS
 
     def flush(self) -> None:
+        if not self.checks:
+            return
         checks, self.checks, self.suspects, self.numbers = self.checks, [], set(), 0
         fetched = {}
         for device in {low.device for low, _, _ in checks}:

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,7 @@ class Watcher:
         for hooks in (self.operators, self.samplers, self.updates, ArrayHooks(self), EnvHooks(self), SavingHooks(self)):
             self.shield(hooks.install)
         self.shield(self.workers.install, _watch_worker)
+        self.patches.wrap(warnings, "_showwarnmsg", _wrap_showing)
         if self._tracer:
             self._tracer.__enter__()
 
@@ -279,6 +281,17 @@ class _Refusal:
 
     def __reduce__(self) -> Any:
         return bool, ()  # the error may be sent to another process; its evidence stays here
+
+
+def _wrap_showing(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """torch attributes an operator's warning to the frame that called it, which is now a hook. Name the real caller."""
+
+    def show(warning: Any) -> None:
+        if frames.is_guards(warning.filename) and (caller := frames.calling_frame()):
+            warning.filename, warning.lineno = caller.f_code.co_filename, caller.f_lineno
+        original(warning)
+
+    return show
 
 
 def _short(folder: Path | None) -> Path | None:

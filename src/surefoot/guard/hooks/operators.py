@@ -105,15 +105,17 @@ class OperatorHooks:
 
     def _wrap_risky(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
         watcher, finite, steep, softmax = self._watcher, self._finite, operator.steep, operator.name == "softmax"
+        powers = operator.name == "pow"
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             if is_dynamo_compiling() or watcher.busy:
                 return result
-            if softmax and type(result) is Tensor and not result.requires_grad and args:
-                self.last_softmax = args, kwargs, result, -1 if result.is_inference() else result._version
-            if self._following or not within(result, finite) or ((steep or softmax) and result.requires_grad):
+            smooth = not steep or (powers and args and type(args[-1]) is int and args[-1] > 0)
+            if self._following or not within(result, finite) or (not smooth and result.requires_grad):
                 watcher.shield(self._look, operator, args, kwargs, result)
+            elif softmax and args:
+                self._keep_softmax(args, kwargs, result)
             return result
 
         def call_in_place(*args: Any, **kwargs: Any) -> Any:
@@ -198,13 +200,16 @@ class OperatorHooks:
             self._history.float16 = True
             self._finite.update(self._half_limits)  # until now a glance let no float16 by, so that it would get here
             self._raise(self._wary)
-        if operator.name == "softmax" and args:
-            small, version = result.numel() <= MAX_SAVED_NUMBERS, -1 if result.is_inference() else result._version
-            self.last_softmax = ((args[0].detach(), *args[1:]), kwargs, result.detach(), version) if small else None
-            if not self._following and within(result, self._finite):
-                return
+        if operator.name == "softmax" and args and result.numel() <= MAX_SAVED_NUMBERS:
+            self._keep_softmax(args, kwargs, result)
         if not self._watcher.traces and (operator.name != "empty" or _allocated_by_user(result)):
             self._tracker.check(Applied(operator, args, kwargs, result))
+
+    def _keep_softmax(self, args: Arguments, kwargs: Keywords, result: Tensor) -> None:
+        """So that it can be run again, if a sampler finds its result impossible."""
+        if result.requires_grad:
+            args, result = (args[0].detach(), *args[1:]), result.detach()
+        self.last_softmax = args, kwargs, result, -1 if result.is_inference() else result._version
 
     def _look_at_constant(self, operator: Operator, args: Arguments, kwargs: Keywords, result: Tensor, place: Any) -> None:
         """An operator was given NaN or inf as a plain number."""

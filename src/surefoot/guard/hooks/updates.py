@@ -92,11 +92,9 @@ class UpdateHooks:
                 return original(*args, **kwargs)
             watcher.busy = False  # in case an optimiser's step raised, and never reached the hook that clears it
             loss = args[0][0] if isinstance(args[0], list | tuple) and args[0] else args[0]
-            if not readable(loss):
-                return original(*args, **kwargs)
             watcher.shield(self._before_backward, loss)
             result = original(*args, **kwargs)
-            if not self._has_optimizer:
+            if not self._has_optimizer and readable(loss):
                 watcher.shield(self._after_backward_by_hand, loss, result if name == "grad" else None)
             return result
 
@@ -110,7 +108,7 @@ class UpdateHooks:
         backward = self._backward
         backward.origin, backward.norm = origin, None
         self._watcher.symptoms.differentiated(loss)
-        if within(loss, self._ordinary):
+        if within(loss, self._ordinary) or not readable(loss):
             self._bad_losses = 0
             return
         kept, spot = loss.detach(), self._ledger.spots.here("backward") if waits(loss) else None
@@ -155,18 +153,16 @@ class UpdateHooks:
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not is_compiling():
             has_closure = (args[1] if len(args) > 1 else kwargs.get("closure")) is not None
-            with torch.no_grad():
-                self._watcher.shield(self._judge_gradients, optimizer, has_closure)
+            self._watcher.shield(self._judge_gradients, optimizer, has_closure)
             self._watcher.busy = not has_closure  # an optimiser's own operators are many, and are judged by their result
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if not is_compiling():
             self._watcher.busy = False
-            with torch.no_grad():
-                self._watcher.shield(self._judge_weights, optimizer)
+            self._watcher.shield(self._judge_weights, optimizer)
 
     def _learner(self, optimizer: Optimizer) -> Learner:
-        learner, count = self.learners.get(optimizer), sum(len(group["params"]) for group in optimizer.param_groups)
+        learner, count = self.learners.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
         if learner is None or learner.count != count:
             self._has_optimizer = True
             parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
