@@ -1,4 +1,4 @@
-"""The losses of REINFORCE, A2C and PPO, for each sample. All tensors are [B] unless they are coefficients."""
+"""The losses of REINFORCE, A2C and PPO, for each sample. All tensors are [B] but for the scalar `clip_range`."""
 
 import torch
 from torch import Tensor
@@ -24,13 +24,13 @@ def bounded_log_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
     return (log_prob - old_log_prob).clamp(max=MAX_LOG_RATIO)
 
 
-def clipped_surrogate(log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
+def clipped_surrogate(log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
     """PPO's policy loss, -min(r A, clip(r, 1 - e, 1 + e) A) (Schulman et al. 2017, eq. 7)."""
     ratio = bounded_log_ratio(log_prob, old_log_prob).exp()
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
 
 
-def value_error(value: Tensor, old_value: Tensor, returns: Tensor, clip_range: Tensor | float | None) -> Tensor:
+def value_error(value: Tensor, old_value: Tensor, returns: Tensor, clip_range: Tensor | None) -> Tensor:
     """(V - G)^2; with a `clip_range`, the larger of that and the error of V held near its old estimate."""
     error = (value - returns).square()
     if clip_range is None:

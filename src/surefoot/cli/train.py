@@ -20,6 +20,7 @@ def train(
     from surefoot.config.text import parse_overrides
 
     overrides = parse_overrides(settings or [])
-    from surefoot.training import api
+    from surefoot.training import api, devices
 
+    devices.keep_freed_memory()
     api.start(source, overrides, out, resume, force, quiet=False)

@@ -110,10 +110,10 @@ class BatchEnv(ABC):
         self.truncated = self.zeros(dtype=bool)
         self.metrics = {name: self.zeros() for name in metrics}
         """[N] each, read where an episode ended. NaN means that the episode has no such figure."""
-        self.state = self.zeros(state_size) if state_size else None
+        self.state: Array = self.zeros(state_size) if state_size else None
         """[N, S] a view of the whole env, for a central critic."""
-        self.final_state = self.zeros(state_size) if state_size else None
-        self.winner = self.zeros(dtype=np.int64) if names_winner else None
+        self.final_state: Array = self.zeros(state_size) if state_size else None
+        self.winner: Array = self.zeros(dtype=np.int64) if names_winner else None
         """[N] the winning team or DRAW, read where an episode ended. Without it the higher return wins."""
         for group in self.groups:
             self.allocate(group)

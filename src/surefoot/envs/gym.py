@@ -161,8 +161,9 @@ class GymVectorEnv(_SingleAgent):
         masks = _mask_in(observation, info) if self.agent.masked else None
         for key, value in self.agent.observation_layout.encode(observation).items():
             self.agent.observations[key][where, 0] = value[where]
-        for index in np.flatnonzero(where).tolist() if masks is not None else ():
-            self._write_mask(index, masks[index])
+        if masks is not None:
+            for index in np.flatnonzero(where).tolist():
+                self._write_mask(index, masks[index])
         self.agent.acting[where] = True
 
     def reset(self, mask: Array = None) -> None:

@@ -16,7 +16,8 @@ MIN_IMAGE_SIDE = 12
 
 Route = tuple[str | int, ...]
 """The keys and indices that lead to a leaf of a nested space."""
-Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+Leaf = Any
+"""A Box, Discrete, MultiDiscrete or MultiBinary space."""
 
 
 def leaves(space: spaces.Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
@@ -26,7 +27,7 @@ def leaves(space: spaces.Space, route: Route = ()) -> Iterator[tuple[Route, Leaf
     elif isinstance(space, spaces.Tuple):
         for index, child in enumerate(space.spaces):
             yield from leaves(child, (*route, index))
-    elif isinstance(space, Leaf):
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield route, space
     else:
         raise UsageError(
@@ -85,14 +86,15 @@ class ObservationLayout:
 
     def encode(self, observation: Any) -> dict[str, np.ndarray]:
         """Arrays [B, ...] from a raw observation whose leaves are single (B = 1) or have a leading batch axis."""
-        pieces, encoded = [], {}
+        pieces = []
+        encoded: dict[str, np.ndarray] = {}
         for route, leaf in self.leaves.items():
             value = np.asarray(_follow(observation, route))
             if route in self.images:
                 key = self.images[route]
                 encoded[key] = value.reshape(-1, *leaf.shape).astype(self.arrays[key][1], copy=False)
             elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                chosen = value.reshape(-1, math.prod(leaf.shape)) - np.ravel(leaf.start)
+                chosen = value.reshape(-1, np.size(leaf.start)) - np.ravel(leaf.start)
                 pieces += [chosen[:, [i]] == np.arange(n) for i, n in enumerate(_choices(leaf))]
             else:
                 pieces.append(value.reshape(-1, math.prod(leaf.shape)))

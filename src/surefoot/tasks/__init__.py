@@ -23,7 +23,9 @@ def presets() -> dict[str, Path]:
 
 def unity_scenes() -> dict[str, dict[str, Any]]:
     """For each ML-Agents behaviour that a task stands in for, the settings that make it most like Unity's scene."""
-    return {name: scene for folder in _folders().values() for name, scene in getattr(folder, "UNITY_SCENES", {}).items()}
+    return {
+        name: scene for folder in _folders().values() for name, scene in getattr(folder, "UNITY_SCENES", {}).items()
+    }
 
 
 def env_class(preset: str) -> Any:

@@ -24,7 +24,7 @@ BASELINE_UNITS = 4096
 
 @dataclass(frozen=True)
 class Batch:
-    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only when the policy has a use for them."""
+    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them."""
 
     fields: dict[str, Tensor]
 

@@ -1,10 +1,15 @@
 """torch's process-wide state during a run, and CUDA graphs."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = {M_TRIM_THRESHOLD: 512 * 2**20, M_MMAP_THRESHOLD: 32 * 2**20}
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:
@@ -39,13 +44,23 @@ def borrowed_torch(device: torch.device, seed: int, threads: int | None = None) 
         torch.set_num_threads(their_threads)
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each freed tensor back to the system, which costs a page fault for every 4 KB reused.
+
+    This cannot be undone, so only the command line does it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in KEPT_BYTES.items():
+            ctypes.CDLL(None).mallopt(parameter, size)
+
+
 class Graphed:
     """Calls `work` once as it is, to warm up, and from then on replays it as a CUDA graph.
 
     `work` must read and write the same tensors each time, and never wait for the device.
     """
 
-    def __init__(self, work: Callable[[], None]) -> None:
+    def __init__(self, work: Callable[[], object]) -> None:
         self._work = work
         self._warm = False
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -53,7 +68,8 @@ class Graphed:
     def __call__(self) -> None:
         if not self._warm:
             self._warm = True
-            return self._work()
+            self._work()
+            return
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph):

@@ -15,8 +15,9 @@ from surefoot.guard.incidents import render
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.training import roster, sources
-from surefoot.training.collector import BrokenEnv, Collector
+from surefoot.training.collector import Collector
 from surefoot.training.devices import borrowed_torch
+from surefoot.training.env_guard import BrokenEnv
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Listener
 from surefoot.training.sampler import BadOutputs

@@ -108,7 +108,7 @@ class OnPolicy:
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
         """Update and verify each policy that has played, and give their metrics."""
-        metrics = {}
+        metrics: dict[str, float] = {}
         for name, supervisor in self.supervisors.items():
             rollouts = [rollout for rollout in experience.rollouts if rollout.seat.group.policy == name]
             if not rollouts:

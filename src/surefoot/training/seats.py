@@ -48,6 +48,12 @@ class Seat:
         """Each agent's discounted return so far, from which rewards get their scale."""
         self.outcomes = Outcomes(steps, self.shape, device)
 
+    def record(self, t: int) -> None:
+        outcomes = self.outcomes
+        outcomes.reward[t], outcomes.terminated[t], outcomes.truncated[t] = self.reward, self.terminated, self.truncated
+        if self.team_reward is not None:
+            outcomes.team_reward[t] = self.team_reward
+
     def stuck(self) -> Tensor:
         """[N, A, K] the choices in which an agent must act but may not."""
         return self.actions.empty_choices(self.mask) & self.acting[..., None]

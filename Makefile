@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint gpu-check
+
+demo: $(VENV)/.core
+	$(BIN)/surefoot train tag minutes=1 --out runs/demo --force
+	$(BIN)/surefoot eval runs/demo --opponent random
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gpu-check: $(VENV)/.test
+	$(INSTALL) ".[cuda]"
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py
+
+$(VENV)/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.core
+	$(INSTALL) ".[test,lint]"
+	touch $@

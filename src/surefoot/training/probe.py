@@ -1,0 +1,80 @@
+"""`surefoot check SOURCE`: a short spell of random play, and what it shows to be wrong with an env."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from surefoot.config.text import parse_overrides
+from surefoot.envs.batch import Group
+from surefoot.envs.spaces import VECTOR, leaf_name
+from surefoot.guard.incidents import Incident
+from surefoot.policy.actions import LARGEST_BOUND
+from surefoot.training import sources
+from surefoot.training.collector import Collector
+from surefoot.training.devices import borrowed_torch
+from surefoot.training.env_guard import BrokenEnv
+from surefoot.training.seats import Player
+
+ENVS, STEPS = 8, 1000
+_log = logging.getLogger("surefoot")
+
+
+def _unbounded_actions(group: Group) -> Iterator[Incident]:
+    layout = group.action_layout
+    for index in np.flatnonzero(np.maximum(-layout.low, layout.high) > LARGEST_BOUND)[:1]:
+        bounds = f"{layout.low[index]:g} to {layout.high[index]:g}"
+        yield Incident("unbounded-action", f"Real action {index} of {group.name} may range from {bounds}.")
+
+
+def _outside_space(group: Group) -> Iterator[Incident]:
+    layout = group.observation_layout
+    for route, leaf in layout.leaves.items():
+        key = layout.images.get(route, VECTOR)
+        array = torch.as_tensor(group.observations[key])[torch.as_tensor(group.acting)].cpu().numpy()
+        values = array[:, layout.columns[route]] if key == VECTOR else array.reshape(len(array), leaf.low.size)
+        name = leaf_name(("observation", *route))
+        if isinstance(leaf, spaces.Box):
+            low, high = leaf.low.ravel().astype(np.float32), leaf.high.ravel().astype(np.float32)
+            for row, index in np.argwhere((values < low) | (values > high))[:1]:
+                seen = f"{name}[{index}] was {values[row, index]:g}, outside {low[index]:g} to {high[index]:g}"
+                yield _out_of_space(f"{seen}, the bounds of its space.", name)
+        elif not isinstance(leaf, spaces.MultiBinary) and (values.sum(1) != np.prod(leaf.shape)).any():
+            yield _out_of_space(f"{name} held a value that is not in {leaf}.", name)
+
+
+def _out_of_space(message: str, field: str) -> Incident:
+    advice = "Widen the observation space, or clip the value to it."
+    return Incident("bad-observation", message, advice, evidence={"field": field})
+
+
+def probe_env(source: str, overrides: list[str]) -> list[Incident]:
+    """Values that are not finite or lie outside their space, unbounded actions and empty masks. Repeats are counted."""
+    config = sources.configure(source, {"num_envs": ENVS, "guard.enabled": True, **parse_overrides(overrides)})
+    found: dict[str, Incident] = {}
+
+    def note(incident: Incident, key: str, steps_on: int = 0) -> None:
+        incident.action = ""
+        if found.setdefault(key, incident) is not incident:
+            found[key].count += 1
+
+    env = sources.make_env(config, sources.derive_seed(config.seed, "training", 0))
+    with contextlib.closing(env), borrowed_torch(torch.device(config.device), config.seed, 1):
+        for line in env.left_out:
+            _log.warning("%s", line)
+        lineup = {group.name: Player("random") for group in env.groups}
+        collector = Collector(env, lineup, config, 1, note)
+        for group in env.groups:
+            for incident in _unbounded_actions(group):
+                note(incident, f"unbounded {group.name}")
+        with contextlib.suppress(BrokenEnv):  # Its fault has been noted.
+            collector.restart()
+            for _ in range(STEPS):
+                for group in env.groups:
+                    for incident in _outside_space(group):
+                        note(incident, f"outside {group.name} {incident.evidence['field']}")
+                collector.collect(lineup)
+    return list(found.values())
