@@ -1,10 +1,9 @@
-import inspect
-
 import pytest
 import torch
 from torch import nn
 
 from surefoot.guard.trace import diagnose
+from tests.guard.faults import LOSSES, line_of
 
 
 def diagnose_loss(loss_of, inputs=None):
@@ -14,26 +13,12 @@ def diagnose_loss(loss_of, inputs=None):
     return diagnose(lambda: loss_of(net(inputs)).backward(), net.parameters())
 
 
-LOSSES = [
-    ("log-of-zero", lambda out: (out * 1e3).softmax(-1).log().mean()),
-    ("exp-overflow", lambda out: (out + 100).exp().clamp(max=1.2).mean()),
-    ("singular-gradient", lambda out: (out - out.detach()).square().sum().sqrt()),
-    ("singular-gradient", lambda out: torch.where(out > 0, out.sqrt(), 0.0).sum()),
-    ("squash-saturation", lambda out: torch.log(1 - torch.tanh(out * 100) ** 2).mean()),
-    ("zero-variance-normalisation", lambda out: (out / (out[:1, 0].std() + 1e-8)).mean()),
-    ("zero-sum-normalisation", lambda out: (out * 0).sum() / torch.zeros(4).sum()),
-    ("empty-action-mask", lambda out: out.masked_fill(out < 99, -torch.inf).log_softmax(-1).mean()),
-    ("zero-times-inf", lambda out: (out.masked_fill(out < 0, -torch.inf) * torch.zeros(4)).sum()),
-    ("half-precision", lambda out: (out + 300).half().square().float().mean()),
-]
-
-
 @pytest.mark.filterwarnings("ignore:std")
 @pytest.mark.parametrize(("cause", "loss_of"), LOSSES)
 def test_the_cause_and_the_line_are_named(cause, loss_of):
     incident = diagnose_loss(loss_of)
     assert incident.cause == cause
-    assert (incident.origin.file, incident.origin.line) == (__file__, inspect.getsourcelines(loss_of)[1])
+    assert (incident.origin.file, incident.origin.line) == (loss_of.__code__.co_filename, line_of(loss_of))
 
 
 def test_the_operators_inputs_are_kept():

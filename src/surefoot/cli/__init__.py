@@ -5,7 +5,7 @@ import sys
 import typer
 
 from surefoot import __version__
-from surefoot.cli import episodes, evaluate, export, resume, train, watch
+from surefoot.cli import check, episodes, evaluate, explain, export, replay, resume, train, watch
 from surefoot.errors import SurefootError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -15,6 +15,9 @@ app.command("eval")(evaluate.evaluate)
 app.command()(export.export)
 app.command()(episodes.episodes)
 app.command(context_settings=watch.SETTINGS, add_help_option=False)(watch.watch)
+app.command()(check.check)
+app.command()(replay.replay)
+app.command()(explain.explain)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,8 +1,8 @@
 """The guard: finds the first bad number in a training run and names its cause. Needs only torch and NumPy.
 
-    hooks/      where a foreign program is looked at      tracker, trails   the evidence: births and their trails
-    syntax      data flow where no hook can see            rules             from evidence to cause
-    watcher     what happens at a harm                     incidents         how that is stored and shown
+hooks/      where a foreign program is looked at      tracker, trails   the evidence: births and their trails
+syntax      data flow where no hook can see            rules             from evidence to cause
+watcher     what happens at a harm                     incidents         how that is stored and shown
 """
 
 from collections.abc import Iterator

@@ -92,9 +92,13 @@ def formula(event: Event) -> str:
     name, operands = event.operator, event.operands
     if operands and all(operand.culprit is not None for operand in operands):
         entries = [number(operand.culprit) for operand in operands]
-        return f" {_SYMBOLS[name]} ".join(entries) if name in _SYMBOLS and entries[1:] else f"{name}({', '.join(entries)})"
+        return (
+            f" {_SYMBOLS[name]} ".join(entries) if name in _SYMBOLS and entries[1:] else f"{name}({', '.join(entries)})"
+        )
     if operands and event.peak == event.peak and all(x.dtype != "unknown" for x in operands):
-        return f"{name} of values from {number(min(x.low for x in operands))} to {number(max(x.high for x in operands))}"
+        return (
+            f"{name} of values from {number(min(x.low for x in operands))} to {number(max(x.high for x in operands))}"
+        )
     return name
 
 
@@ -117,5 +121,7 @@ def account(event: Event) -> str:
         told = f"{'The derivative of ' if event.backward else ''}{formula(event)} gave {event.kind}"
     if event.shape:
         tensor = f"{event.dtype}{list(event.shape)}"
-        told += f", at {list(event.index)} of a {tensor}" + (f" ({event.count:,} bad entries)" if event.count > 1 else "")
+        told += f", at {list(event.index)} of a {tensor}" + (
+            f" ({event.count:,} bad entries)" if event.count > 1 else ""
+        )
     return told + "."

@@ -17,7 +17,9 @@ _MEMORY: Any = (ctypes.c_char * sys.maxsize).from_address(0)  # only ever sliced
 _MAX_BYTES = 1 << 15  # above this, torch's vectorised reductions win
 
 
-def limits(magnitude: float, dtypes: tuple[torch.dtype, ...] = (torch.float32, torch.float64, torch.bfloat16)) -> Limits:
+def limits(
+    magnitude: float, dtypes: tuple[torch.dtype, ...] = (torch.float32, torch.float64, torch.bfloat16)
+) -> Limits:
     table: Limits = {}
     for dtype in dtypes if sys.byteorder == "little" else ():
         width = dtype.itemsize

@@ -107,7 +107,7 @@ def _console_script(name: str) -> Callable[[], object]:
         sys.argv[0] = found
         return _script(found)
     for entry in metadata.entry_points(group="console_scripts", name=name):  # on Windows, the file is a launcher
-        return lambda: sys.exit(entry.load()())  # noqa: B023
+        return lambda: sys.exit(entry.load()())
     raise UsageError(f"There is no file or console script named {name}.")
 
 

@@ -44,7 +44,9 @@ def build_incident(case: Case) -> Incident:
 
 
 def _describe(event: Event) -> dict[str, Any]:
-    fields = {name: getattr(event, name) for name in ("operator", "kind", "backward", "dtype", "shape", "index", "count")}
+    fields = {
+        name: getattr(event, name) for name in ("operator", "kind", "backward", "dtype", "shape", "index", "count")
+    }
     origin = asdict(event.spot.origin) if event.spot.origin else None
     return {**fields, "origin": origin, "update": event.update, "operands": [asdict(x) for x in event.operands]}
 

@@ -68,7 +68,9 @@ def _transient_corruption(case: Case) -> Finding | None:
 def _unwritten_memory(case: Case) -> Finding | None:
     birth = case.birth
     if birth and (birth.operator == "empty" or (birth.operator == "fill" and not case.from_env)):
-        return Finding("unwritten-memory", f"An entry was read before anything was written to it. {account(birth)}", birth)
+        return Finding(
+            "unwritten-memory", f"An entry was read before anything was written to it. {account(birth)}", birth
+        )
     if birth and case.overflowed and case.history.weight_growth < _GROWN and not case.history.actions_ran_away:
         seed = next((seed for seed in birth.spot.seeds if seed.operator == "empty"), None)
         if seed and birth.peak > 1e18 and birth.dtype != "float16":
@@ -111,7 +113,9 @@ def _unbounded_action(case: Case) -> Finding | None:
         blamed = case.turn if case.turn and birth.operator in ("arrival", "constant") else birth
         return Finding("unbounded-action", f"{why} {account(blamed)}", blamed)
     if at_the_limit and birth.operator == "sub" and all(x.peak >= _FLOAT32_MAX for x in birth.operands):
-        return Finding("unbounded-action", f"The width of a range with float32's limits overflowed. {account(birth)}", birth)
+        return Finding(
+            "unbounded-action", f"The width of a range with float32's limits overflowed. {account(birth)}", birth
+        )
     return None
 
 
@@ -201,7 +205,11 @@ def _empty_action_mask(case: Case) -> Finding | None:
             return Finding("empty-action-mask", f"{message} {account(turn)}", turn)
     reduced = next((step for step in case.steps if step.operator in ("max", "logsumexp")), None)
     if birth.deliberate and reduced and not (turn and turn.operator == "mul" and not turn.backward):
-        return Finding("empty-action-mask", f"Every action in a row was masked, so its {reduced.operator} is -inf.", origin=reduced.origin)
+        return Finding(
+            "empty-action-mask",
+            f"Every action in a row was masked, so its {reduced.operator} is -inf.",
+            origin=reduced.origin,
+        )
     return None
 
 
@@ -209,7 +217,9 @@ def _empty_action_mask(case: Case) -> Finding | None:
 def _squash_saturation(case: Case) -> Finding | None:
     birth, refused = case.birth, case.harm.refused
     if refused and refused.squashed and refused.role == "value" and not case.trail:
-        return Finding("squash-saturation", f"An action of size {number(refused.operand.peak)} is outside tanh's range.")
+        return Finding(
+            "squash-saturation", f"An action of size {number(refused.operand.peak)} is outside tanh's range."
+        )
     if not birth or case.from_env:
         return None
     saturated = birth.operator == "atanh"
@@ -276,13 +286,15 @@ def _divergence(case: Case) -> Finding | None:
 @rule
 def _singular_gradient(case: Case) -> Finding | None:
     birth = case.birth
-    if not birth or not case.went("backward") or birth.operator == "backward" or case.from_env and not birth.operands:
+    if not birth or not case.went("backward") or birth.operator == "backward" or (case.from_env and not birth.operands):
         return None
     differentiated = any(x.learned for x in birth.operands)
     if birth.backward and not case.overflowed:
         return Finding("singular-gradient", f"The loss is finite, but not its gradient. {account(birth)}", birth)
     if _only_in_backward(case) and differentiated and not case.overflowed and not case.went("layer"):
-        why = "That entry is not used, so the loss is finite; but its gradient is 0 times a bad derivative, which is NaN."
+        why = (
+            "That entry is not used, so the loss is finite; but its gradient is 0 times a bad derivative, which is NaN."
+        )
         return Finding("singular-gradient", f"{account(birth)} {why}", birth)
     return None
 
@@ -309,12 +321,16 @@ def _zero_variance_normalisation(case: Case) -> Finding | None:
 def _zero_sum_normalisation(case: Case) -> Finding | None:
     birth, refused = case.birth, case.harm.refused
     if refused and refused.empty_row and not case.trail:
-        return Finding("zero-sum-normalisation", "A row of probabilities is all 0, so it has no total to be divided by.")
+        return Finding(
+            "zero-sum-normalisation", "A row of probabilities is all 0, so it has no total to be divided by."
+        )
     if not birth or case.from_env:
         return None
     divisor = _divisor(birth)
     if divisor and divisor.made_by("sum", "mean", "norm", "std", "var", "max") in ("sum", "mean"):
-        return Finding("zero-sum-normalisation", f"Weights were divided by their sum or count, which is 0. {account(birth)}", birth)
+        return Finding(
+            "zero-sum-normalisation", f"Weights were divided by their sum or count, which is 0. {account(birth)}", birth
+        )
     empty = birth.operator == "mean" and all(0 in x.shape for x in birth.operands)
     if birth.kind == NAN and (empty or (birth.operator == "cross_entropy" and not case.overflowed)):
         return Finding("zero-sum-normalisation", f"The {birth.operator} of no entries at all is 0 / 0.", birth)
@@ -339,7 +355,9 @@ def _logits_as_probs(case: Case) -> Finding | None:
     if not refused or refused.role != "probs" or (case.trail and not (case.birth and case.birth.deliberate)):
         return None
     operand = refused.operand
-    if (operand.low < -1e-5 or operand.high > 1.01) and operand.made_by(*_PROBABILITIES, "sub", "log", "linear") not in _PROBABILITIES:
+    if (operand.low < -1e-5 or operand.high > 1.01) and operand.made_by(
+        *_PROBABILITIES, "sub", "log", "linear"
+    ) not in _PROBABILITIES:
         why = f"Scores from {number(operand.low)} to {number(operand.high)} were given as probabilities."
         return Finding("logits-as-probs", why)
     return None
@@ -372,9 +390,13 @@ def _unknown(case: Case) -> Finding:
     birth, refused, history = case.birth, case.harm.refused, case.history
     seen = " ".join(account(event) for event in (birth, case.turn) if event)
     if refused and not birth:
-        seen = f"The {refused.role} argument ranges from {number(refused.operand.low)} to {number(refused.operand.high)}."
+        seen = (
+            f"The {refused.role} argument ranges from {number(refused.operand.low)} to {number(refused.operand.high)}."
+        )
     ruled_out = [
-        f"divergence (the largest weight is {number(history.weight_peak)})" if 0 < history.weight_peak and history.weight_growth < _GROWN else "",
+        f"divergence (the largest weight is {number(history.weight_peak)})"
+        if history.weight_peak > 0 and history.weight_growth < _GROWN
+        else "",
         "half-precision (no float16 was seen)" if not history.float16 else "",
         "a bad value from a watched environment" if history.action_peak is not None and not case.from_env else "",
         "a fault in the forward pass (the loss is finite)" if case.harm.loss_finite else "",

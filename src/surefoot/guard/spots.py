@@ -122,7 +122,9 @@ def _divisor(node: ast.AST) -> ast.AST | None:
 def _feeds(term: Term, sinks: list[ast.AST]) -> bool:
     scope, source = term.scope, term.scope.source
     # Methods of the same class are read with the same receiver, so that `self.std()` and properties can be followed.
-    receivers = {name: scope.names[name] for name in source.parameters(source.function_of(term.node))[:1] if name in scope.names}
+    receivers = {
+        name: scope.names[name] for name in source.parameters(source.function_of(term.node))[:1] if name in scope.names
+    }
     anywhere = syntax.Scope(source, scope.globals, receivers)
     closest = sorted(sinks, key=lambda sink: abs(getattr(sink, "lineno", 0) - term.node.lineno))[:30]
     return any(part.node is term.node for sink in closest for part in syntax.upstream([Term(sink, anywhere)], 40, True))

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from surefoot.guard import frames, values
+from surefoot.guard import frames
 from surefoot.guard.case import number
 from surefoot.guard.incidents import Incident, Origin
 from surefoot.guard.spots import Spots
-from surefoot.guard.trails import MAX_SAVED_NUMBERS
 from surefoot.guard.trends import Collapse, Growth
 
 if TYPE_CHECKING:
@@ -81,7 +80,9 @@ class Symptoms:
             if (node := nodes.pop(0)) is not None and node not in seen:
                 seen.add(node)
                 nodes += [child for child, _ in node.next_functions]
-                reduced = getattr(node, "_saved_self_sym_sizes", None) if node.name().startswith(("Mean", "Sum")) else None
+                reduced = (
+                    getattr(node, "_saved_self_sym_sizes", None) if node.name().startswith(("Mean", "Sum")) else None
+                )
                 if "LossBackward" in node.name():
                     reduced = getattr(node, "_saved_self", np.empty(0)).shape
                 if reduced and (incident := self._squares.pop(tuple(reduced), None)):

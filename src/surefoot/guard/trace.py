@@ -109,7 +109,9 @@ def diagnose(step: Callable[[], Any], parameters: Iterable[Tensor]) -> Incident 
     gradients = [(p.grad, kind) for p in parameters if (kind := values.flaw(p.grad))]
     if not loss_kind and not gradients:
         return None
-    what = f"the loss is {loss_kind}" if loss_kind else f"{len(gradients)} of {len(parameters)} gradients are not finite"
+    what = (
+        f"the loss is {loss_kind}" if loss_kind else f"{len(gradients)} of {len(parameters)} gradients are not finite"
+    )
     harm = Harm("gradient", what, None, loss_finite=not loss_kind)
     bad, kind = (tracer.loss, loss_kind) if loss_kind else gradients[0]
     trail: Trail = tracker.tagged(bad) or tracker.ledger.note(Event.of("backward", kind, Spot(None), (), bad))

@@ -15,7 +15,7 @@ from torch.nn import Parameter
 from surefoot.guard import frames, values
 from surefoot.guard.spots import Spot
 from surefoot.guard.trails import Call, Event, Ledger, Trail
-from surefoot.guard.values import INF, NAN, PLAIN, readable
+from surefoot.guard.values import INF, NAN, PLAIN, readable, waits
 from surefoot.guard.vocabulary import WRITERS, Operator
 
 _TRACKERS = itertools.count()
@@ -81,11 +81,6 @@ class Queue:
             fetched[device] = iter(torch.stack(ends).tolist())
         for low, _, then in checks:
             then(next(fetched[low.device]), next(fetched[low.device]))
-
-
-def waits(tensor: Tensor) -> bool:
-    """Whether reading this tensor would make the host wait for a device."""
-    return not tensor.is_cpu
 
 
 class Tracker:
@@ -187,7 +182,9 @@ class Tracker:
         if parent and self._enters_layer(applied, culprit):
             role = "layer"
         if parent and (parent.kind == kind or parent.kind == NAN or _flaw_before(applied, culprit) == NAN):
-            trail = ledger.step(parent, operator.name, origin, kind, role) if parent.origin != origin or role else parent
+            trail = (
+                ledger.step(parent, operator.name, origin, kind, role) if parent.origin != origin or role else parent
+            )
         else:
             trail = ledger.record(parent, operator.name, origin, kind, partial(self._event, applied, kind), role)
         self.tag(applied.result, trail)
@@ -283,7 +280,9 @@ class Tracker:
             return self.ledger.step(parent, name, origin, NAN, "backward")
 
         def event() -> Event:
-            made = self._event(Applied(forward.operator, forward.arguments, forward.keywords, gradient, forward.spot), kind)
+            made = self._event(
+                Applied(forward.operator, forward.arguments, forward.keywords, gradient, forward.spot), kind
+            )
             made.backward = True
             return made
 

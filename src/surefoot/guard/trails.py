@@ -87,7 +87,9 @@ class Call:
             return None
         if any(isinstance(part, list | tuple) and any(isinstance(x, Tensor) for x in part) for part in parts):
             return None
-        copies = [x.detach().clone() if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x for x in parts]
+        copies = [
+            x.detach().clone() if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x for x in parts
+        ]
         count = len(self.arguments)
         return Call(self.function, copies[:count], dict(zip(self.keywords, copies[count:], strict=True)))
 
@@ -202,7 +204,13 @@ class Ledger:
         return trail
 
     def record(
-        self, parent: Trail | None, operator: str, origin: Origin | None, kind: str, event: Callable[[], Event], role: str = ""
+        self,
+        parent: Trail | None,
+        operator: str,
+        origin: Origin | None,
+        kind: str,
+        event: Callable[[], Event],
+        role: str = "",
     ) -> Trail:
         """A step with an event. Describing one is slow, so that is done once per update, and rarely for a habit."""
         trail = self.step(parent, operator, origin, kind, role)

@@ -15,6 +15,7 @@ PLAIN = (Tensor, Parameter)  # subclasses (fake, lazy, sharded) may have no numb
 
 _aminmax, _item = torch.aminmax, torch._C.TensorBase.item
 _asarray = np.asarray
+_AT_HAND = "is_cpu"
 
 
 def readable(value: Any) -> bool:
@@ -27,6 +28,11 @@ def readable(value: Any) -> bool:
         and not (value.is_meta or value.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(value))
         and value.numel() > 0
     )
+
+
+def waits(tensor: Tensor) -> bool:
+    """Whether reading this tensor would make the host wait for a device."""
+    return not getattr(tensor, _AT_HAND, False)
 
 
 def tensor_range(tensor: Tensor) -> tuple[float, float]:

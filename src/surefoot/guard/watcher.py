@@ -100,7 +100,9 @@ class Watcher:
             self.installed = False
             self.patches.undo()
             place = traceback.extract_tb(error.__traceback__)[-1]
-            self.say(f"the guard failed ({error!r} at {Path(place.filename).name}:{place.lineno}). The run goes on unwatched.")
+            self.say(
+                f"the guard failed ({error!r} at {Path(place.filename).name}:{place.lineno}). The run goes on unwatched."
+            )
             return None
         finally:
             self.busy = was_busy or not self.installed
@@ -266,7 +268,11 @@ class Watcher:
             for weight, entries in optimizer.state.items():
                 prefix = f"{type(optimizer).__name__}{number or ''}.{names.get(id(weight), id(weight))}"
                 state.update(values.named_tensors(entries, prefix))
-        return {name: tensor for name, tensor in state.items() if type(tensor) in values.PLAIN and values.flaw(tensor) != values.NAN}
+        return {
+            name: tensor
+            for name, tensor in state.items()
+            if type(tensor) in values.PLAIN and values.flaw(tensor) != values.NAN
+        }
 
     def _warn(self, warning: Incident) -> None:
         if not any((known.cause, known.origin) == (warning.cause, warning.origin) for known in self.warnings):

@@ -19,7 +19,14 @@ if TYPE_CHECKING:
 
 _ERRORS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _NEED_AN_INFINITY = {"add", "sub", "mul", "matmul", "sum", "cumsum", "sin", "cos", "tan"}  # in order to give NaN
-_NUMPY_FUNCTIONS = {"_var": "var", "_std": "std", "_mean": "mean", "nanvar": "var", "nanmean": "mean", "average": "mean"}
+_NUMPY_FUNCTIONS = {
+    "_var": "var",
+    "_std": "std",
+    "_mean": "mean",
+    "nanvar": "var",
+    "nanmean": "mean",
+    "average": "mean",
+}
 
 
 class _Listener:
@@ -73,7 +80,9 @@ class ArrayHooks:
             modes.update({name: "ignore" if _ERRORS[name] in listener.silent else "warn" for name in heard})
         return modes
 
-    def _set_modes(self, all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None) -> Any:
+    def _set_modes(
+        self, all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
+    ) -> Any:
         before = self._modes()
         asked = {"all": all, "divide": divide, "over": over, "under": under, "invalid": invalid}
         modes = self._translate({name: mode for name, mode in asked.items() if mode is not None})
@@ -135,7 +144,13 @@ class ArrayHooks:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             # Tuples are let through: they are what simulators convert at every step, and an env's output is checked.
-            if args and type(args[0]) is list and not is_dynamo_compiling() and result.dtype.kind == "f" and not watcher.busy:
+            if (
+                args
+                and type(args[0]) is list
+                and not is_dynamo_compiling()
+                and result.dtype.kind == "f"
+                and not watcher.busy
+            ):
                 watcher.shield(self._look_at_conversion, args[0], result)
             return result
 
@@ -161,9 +176,15 @@ def _inputs(operator: str) -> list[Any]:
 def _event(operator: str, error: str, spot: Spot, inputs: list[Any]) -> Event:
     kind = NAN if error == "invalid value" else INF
     event = Event(operator, kind, spot, detail="overflow" if error == "overflow" else "")
-    function = getattr(np, {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}.get(operator, operator), None)
+    function = getattr(
+        np, {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}.get(operator, operator), None
+    )
     inputs = inputs[: function.nin if isinstance(function, np.ufunc) else 2 if operator == "cast" else 1]
-    if isinstance(function, np.ufunc) and len(inputs) == function.nin and all(values.as_array(x) is not None for x in inputs):
+    if (
+        isinstance(function, np.ufunc)
+        and len(inputs) == function.nin
+        and all(values.as_array(x) is not None for x in inputs)
+    ):
         with np.errstate(all="ignore"):
             result = np.asarray(function(*inputs))
         # After `a /= b` the first operand already holds the result, and would be false evidence.

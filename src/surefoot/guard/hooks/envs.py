@@ -13,9 +13,8 @@ from torch.compiler import is_dynamo_compiling
 
 from surefoot.guard import frames, values
 from surefoot.guard.case import Harm
-from surefoot.guard.tracker import waits
 from surefoot.guard.trails import Event
-from surefoot.guard.values import HUGE, NAN
+from surefoot.guard.values import HUGE, NAN, waits
 
 if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
@@ -130,7 +129,9 @@ class EnvHooks:
         def handed_over(low: float, high: float) -> None:
             if (kind := values.flaw_of(low, high)) is None:
                 return
-            trail = tracker.tagged(value) or self._watcher.workers.trail(role) or ledger.adopt(kind, spot(), value, since)
+            trail = (
+                tracker.tagged(value) or self._watcher.workers.trail(role) or ledger.adopt(kind, spot(), value, since)
+            )
             trail = ledger.step(trail, "env", spot().origin, kind, role)
             self._watcher.workers.tell(trail)
             if values.readable(value):

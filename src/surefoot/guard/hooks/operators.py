@@ -22,9 +22,9 @@ from torch.nn import Parameter
 from surefoot.guard import frames, values, vocabulary
 from surefoot.guard.glance import limits, within
 from surefoot.guard.hooks.tiers import Tier
-from surefoot.guard.tracker import Applied, waits
+from surefoot.guard.tracker import Applied
 from surefoot.guard.trails import MAX_SAVED_NUMBERS, Trail
-from surefoot.guard.values import HUGE, INF, NAN, PLAIN, readable
+from surefoot.guard.values import HUGE, INF, PLAIN, readable, waits
 from surefoot.guard.vocabulary import Operator, operator_for
 
 if TYPE_CHECKING:
@@ -138,7 +138,9 @@ class OperatorHooks:
             if (weight := id(args[1])) not in hidden:
                 if weight not in known or not within(args[0], ordinary) or args[0].requires_grad:
                     watcher.shield(self._look_at_input, operator, args)
-            if self._following or (type(result) is Tensor and result.dtype is _HALF and not within(result, self._finite)):
+            if self._following or (
+                type(result) is Tensor and result.dtype is _HALF and not within(result, self._finite)
+            ):
                 watcher.shield(self._follow, operator, args, kwargs, result)
             return result
 
@@ -171,7 +173,9 @@ class OperatorHooks:
                     else:
                         watcher.shield(self._look_at_constant, operator, args, kwargs, target, place)
                     return result
-            if self._following or ((target.dtype is _HALF or (spoils_masks and self._masked)) and not within(target, finite)):
+            if self._following or (
+                (target.dtype is _HALF or (spoils_masks and self._masked)) and not within(target, finite)
+            ):
                 if not (operator.name in _KEEP_MASKS and self._passes_mask(args, target)):
                     watcher.shield(self._follow, operator, args, kwargs, target)
             return result
@@ -180,7 +184,7 @@ class OperatorHooks:
 
     def _passes_mask(self, args: Arguments, result: Tensor) -> bool:
         """Hand a mask's tag on, if that is all there is to do: the result holds no NaN."""
-        if self._following or not args or type(args[0]) is not Tensor or not result.is_cpu or result.dtype is _HALF:
+        if self._following or not args or type(args[0]) is not Tensor or waits(result) or result.dtype is _HALF:
             return False
         try:
             tag = getattr(args[0].untyped_storage(), self._tracker.attribute, None)
@@ -211,7 +215,9 @@ class OperatorHooks:
             args, result = (args[0].detach(), *args[1:]), result.detach()
         self.last_softmax = args, kwargs, result, -1 if result.is_inference() else result._version
 
-    def _look_at_constant(self, operator: Operator, args: Arguments, kwargs: Keywords, result: Tensor, place: Any) -> None:
+    def _look_at_constant(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, result: Tensor, place: Any
+    ) -> None:
         """An operator was given NaN or inf as a plain number."""
         if not readable(result) or _is_recording() or self._watcher.traces:
             return
@@ -225,7 +231,9 @@ class OperatorHooks:
                     return _tag_mask(result, self._tracker.attribute, self._masks[place])
         self._follow(operator, args, kwargs, result, suspect=True)
 
-    def _follow(self, operator: Operator, args: Arguments, kwargs: Keywords, result: Any, suspect: bool = False) -> None:
+    def _follow(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, result: Any, suspect: bool = False
+    ) -> None:
         """An ordinary operator that may have been given a bad number."""
         result = result[0] if isinstance(result, tuple) and result else result
         if not readable(result) or (within(result, self._finite) and operator.linear):

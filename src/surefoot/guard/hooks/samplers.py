@@ -16,15 +16,16 @@ from surefoot.guard import frames, values
 from surefoot.guard.case import Harm, Refused
 from surefoot.guard.glance import limits, within
 from surefoot.guard.history import ScaleFault
-from surefoot.guard.tracker import waits
 from surefoot.guard.trails import Call, Trail, describe
-from surefoot.guard.values import HUGE, INF, NAN, readable
+from surefoot.guard.values import HUGE, INF, NAN, readable, waits
 
 if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
 
 _SCALES = ("scale", "std", "scale_tril", "covariance_matrix", "precision_matrix", "cov_diag")
-_ROLES = {"input": "probs", "p": "probs", "pvals": "probs", "weights": "probs", "mean": "loc"} | dict.fromkeys(_SCALES, "scale")
+_ROLES = {"input": "probs", "p": "probs", "pvals": "probs", "weights": "probs", "mean": "loc"} | dict.fromkeys(
+    _SCALES, "scale"
+)
 # owner, its path, the function, and the names of its leading arguments ("" for one that cannot be at fault)
 FUNCTIONS = [
     (torch, "torch", "multinomial", ("input",)),
@@ -195,7 +196,9 @@ class SamplerHooks:
 
         tracker.when_read(kept, judge)
 
-    def _refusal(self, sampler: str, given: dict[str, Any], call: Call | None, certain: bool) -> tuple[Harm, Trail | None] | None:
+    def _refusal(
+        self, sampler: str, given: dict[str, Any], call: Call | None, certain: bool
+    ) -> tuple[Harm, Trail | None] | None:
         """The argument at fault, if one is: a wrong shape or type is the program's own error."""
         self._tracker.queue.flush()
         for name, value in given.items():

@@ -121,7 +121,9 @@ class SavingHooks:
         # Not a weight, so it may be meant; but a normaliser's statistics are as precious. Keep what was there.
         if path and path.is_file() and not (spare := path.with_name(f"{path.name}.before-nan")).exists():
             shutil.copy2(path, spare)
-            self._watcher.say(f"{next(iter(bad))} is not finite in what is being saved to {path}. Kept the old file as {spare.name}.")
+            self._watcher.say(
+                f"{next(iter(bad))} is not finite in what is being saved to {path}. Kept the old file as {spare.name}."
+            )
 
 
 def _is_ruined(tensor: Tensor) -> bool:

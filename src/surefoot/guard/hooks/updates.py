@@ -20,12 +20,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from surefoot.guard import frames, values
 from surefoot.guard.case import Harm, number
 from surefoot.guard.glance import limits, within
-from surefoot.guard.tracker import waits
 from surefoot.guard.incidents import Origin
 from surefoot.guard.snapshots import Snapshot, peak
 from surefoot.guard.spots import Spot
-from surefoot.guard.trails import Event, Trail
-from surefoot.guard.values import HUGE, INF, NAN, PLAIN, readable
+from surefoot.guard.trails import Call, Event, Trail
+from surefoot.guard.values import HUGE, INF, NAN, PLAIN, readable, waits
 
 if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
@@ -117,7 +116,9 @@ class UpdateHooks:
             kind = values.flaw_of(low, high)
             self._bad_losses = self._bad_losses + 1 if kind else 0
             if kind:
-                backward.bad_loss = self._ledger.step(tracker.trail_of(kept.requires_grad_(), kind, spot), "loss", origin, kind, "loss")
+                backward.bad_loss = self._ledger.step(
+                    tracker.trail_of(kept.requires_grad_(), kind, spot), "loss", origin, kind, "loss"
+                )
             elif max(-low, high) > 1e24 or (max(-low, high) > HUGE and self._history.weight_growth > 100):
                 self._watcher.operators.be_thorough()
 
@@ -154,7 +155,9 @@ class UpdateHooks:
         if not is_compiling():
             has_closure = (args[1] if len(args) > 1 else kwargs.get("closure")) is not None
             self._watcher.shield(self._judge_gradients, optimizer, has_closure)
-            self._watcher.busy = not has_closure  # an optimiser's own operators are many, and are judged by their result
+            self._watcher.busy = (
+                not has_closure
+            )  # an optimiser's own operators are many, and are judged by their result
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if not is_compiling():
@@ -168,7 +171,9 @@ class UpdateHooks:
             parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
             # A table of logits may start with -inf in it. Only NaN is harm there, and its gradient will show that.
             parameters = [part for part in parameters if values.value_range(part)[0] != -math.inf]
-            learner = self.learners[optimizer] = Learner(parameters, max(peak(parameters), 1.0), Snapshot(parameters), count)
+            learner = self.learners[optimizer] = Learner(
+                parameters, max(peak(parameters), 1.0), Snapshot(parameters), count
+            )
             self._keep(optimizer, learner)
         return learner
 
@@ -223,18 +228,19 @@ class UpdateHooks:
         bad = [part for part in learner.parameters if values.flaw(part)]
         kind, name, origin = NAN if math.isnan(largest) else INF, type(optimizer).__name__, frames.user_line()
         trail = next(filter(None, map(self._tracker.tagged, bad)), None)
-        if trail is None and (gradients := [part.grad for part in bad if values.flaw(part.grad)]):
-            trail = self._blame(gradients, kind)  # a closure computed them, inside the step
+        event = Event.of("step", kind, Spot(origin), (), bad[0])
+        restored = learner.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
+        if gradients := [part.grad for part in bad if values.flaw(part.grad)]:
+            trail = self._blame(gradients, kind)  # a closure computed them inside the step, or the clip left them out
         elif trail is None:
-            event = Event.of("step", kind, Spot(origin), (), bad[0])
-            settings = (f"{key}={number(float(value))}" for key, value in optimizer.param_groups[0].items() if key in ("lr", "eps"))
-            event.detail = f"{name} ({', '.join(settings)})"
+            _describe_step(event, optimizer, bad[0], restored)
             self._history.weight_growth = max(self._history.weight_growth, learner.gradient_peak / HUGE)
             trail = self._ledger.note(event)
-        restored = learner.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
         what = f"{len(bad)} of {len(learner.parameters)} weight tensors held {kind} after {name}'s step"
         harm = Harm("weight", what, origin, loss_finite=self._backward.bad_loss is None)
-        self._watcher.harm(harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None)
+        self._watcher.harm(
+            harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None
+        )
         self._finish_update(learner, self._history.weight_peak)
 
     def _finish_update(self, learner: Learner, largest: float) -> None:
@@ -272,12 +278,25 @@ class UpdateHooks:
 
     def judge_weights_by_hand(self) -> None:
         weights = self._by_hand.parameters if self._by_hand and not self._has_optimizer else []
-        if bad := [weight for weight in weights if values.flaw(weight) == NAN or values.value_range(weight)[1] == math.inf]:
-            self._watcher.bad_weight(bad[0], self._by_hand_blame or self._tracker.trail_of(bad[0], values.flaw(bad[0]) or NAN))
+        if bad := [
+            weight for weight in weights if values.flaw(weight) == NAN or values.value_range(weight)[1] == math.inf
+        ]:
+            self._watcher.bad_weight(
+                bad[0], self._by_hand_blame or self._tracker.trail_of(bad[0], values.flaw(bad[0]) or NAN)
+            )
 
     def parameters(self) -> list[Tensor]:
         learners = [*self.learners.values(), *filter(None, [self._by_hand])]
         return [parameter for learner in learners for parameter in learner.parameters]
+
+
+def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored: bool) -> None:
+    group = next(group for group in optimizer.param_groups if any(part is weight for part in group["params"]))
+    name, settings = type(optimizer).__name__, {key: value for key, value in group.items() if key != "params"}
+    event.detail = f"{name} ({', '.join(f'{key}={number(float(settings[key]))}' for key in ('lr', 'eps') if type(settings.get(key)) is float)})"
+    if restored and readable(weight.grad) and getattr(torch.optim, name, None) is type(optimizer):
+        state = {f"state.{key}": value for key, value in optimizer.state[weight].items()}
+        event.call = Call(f"torch.optim.{name}", (weight, weight.grad), settings | state).copy()
 
 
 def _skip(optimizer: Optimizer) -> str:

@@ -54,7 +54,10 @@ class WorkerHooks:
 
         def wrap_preparation(original: Callable[..., Any]) -> Callable[..., Any]:
             def get_preparation_data(name: str) -> dict[str, Any]:
-                return {**original(name), "surefoot": _Starter(start, self._watcher.options, self.folder, self.first_process)}
+                return {
+                    **original(name),
+                    "surefoot": _Starter(start, self._watcher.options, self.folder, self.first_process),
+                }
 
             return get_preparation_data
 

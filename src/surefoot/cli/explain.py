@@ -1,0 +1,84 @@
+"""`surefoot explain`."""
+
+import json
+import textwrap
+from itertools import takewhile
+from typing import Annotated, Any
+
+import typer
+
+from surefoot.errors import UsageError, did_you_mean
+from surefoot.guard.causes import CAUSES, WARNINGS
+
+Keys = dict[str, tuple[Any, str]]  # the default and the help of each
+_WIDTH = 116
+
+
+def explain(
+    topic: Annotated[str | None, typer.Argument(metavar="[KEY|CAUSE|PRESET]", help="Leave out to list them.")] = None,
+) -> None:
+    """Explain a setting, a cause of a fault, or a preset."""
+    if cause := CAUSES.get(topic or "") or WARNINGS.get(topic or ""):
+        parts = {"": cause.meaning, "How it is told: ": cause.sign, "What to do: ": cause.advice}
+        print(f"{topic} (a warning)" if topic in WARNINGS else topic)
+        print(*(_wrap(label + text) for label, text in parts.items()), sep="\n")
+        return
+    from surefoot.config.schema import describe_keys
+    from surefoot.tasks import presets
+
+    if topic is None:
+        for title, names in {
+            "Presets": presets(),
+            "Keys": describe_keys(),
+            "Causes": CAUSES,
+            "Warnings": WARNINGS,
+        }.items():
+            print(f"{title}\n{_wrap(', '.join(names))}\n")
+        print("Name one to learn more. A preset's page lists its env.* keys.")
+    elif topic in presets():
+        lines = presets()[topic].read_text(encoding="utf-8").splitlines()
+        comment = list(takewhile(lambda line: line.startswith("#"), lines))
+        print(topic, _wrap(" ".join(line.lstrip("# ") for line in comment)), "\nIts settings", sep="\n")
+        print(
+            textwrap.indent("\n".join(lines[len(comment) :]), "  "),
+            "\nIts env's options, with their defaults",
+            sep="\n",
+        )
+        print(textwrap.indent(_table(_env_keys(topic)) or "It has none.", "  "))
+    else:
+        print(_explain_key(topic, describe_keys(), list(presets())))
+
+
+def _explain_key(topic: str, keys: Keys, presets: list[str]) -> str:
+    pages, known = [_table(_under(topic, keys))], [*keys, *presets, *CAUSES, *WARNINGS]
+    for preset in presets if topic.partition(".")[0] == "env" else ():
+        known += (options := _env_keys(preset))
+        if table := _table(_under(topic, options)):
+            pages.append(f"In {preset}:\n{textwrap.indent(table, '  ')}")
+    if not any(pages):
+        raise UsageError(
+            f"{topic} is not a key, a cause or a preset.{did_you_mean(topic, known)} `surefoot explain` lists them."
+        )
+    return "\n".join(filter(None, pages))
+
+
+def _under(topic: str, keys: Keys) -> Keys:
+    """The key itself, or all those in the section of that name."""
+    return {key: value for key, value in keys.items() if f"{key}.".startswith(f"{topic.removesuffix('.*')}.")}
+
+
+def _env_keys(preset: str) -> Keys:
+    from surefoot.config.fields import describe
+    from surefoot.tasks import env_class
+
+    return {f"env.{key}": value for key, value in describe(env_class(preset).Options).items()}
+
+
+def _table(keys: Keys) -> str:
+    return "\n".join(
+        f"{key} = {json.dumps(default, default=str)}\n{_wrap(text)}".rstrip() for key, (default, text) in keys.items()
+    )
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,32 @@
+"""`surefoot replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surefoot.errors import NumericalFault, UsageError
+
+
+def replay(
+    incident: Annotated[Path, typer.Argument(metavar="INCIDENT", help="A folder such as DIR/incidents/0001.")],
+) -> None:
+    """Run an incident's failing operator, or update, again. Exits 3 if it still fails."""
+    from surefoot.guard.incidents import read_incident, render
+
+    saved, folder = read_incident(incident), incident if incident.is_dir() else incident.parent
+    print(render(saved, folder), end="\n\n")
+    if saved.evidence.get("replay") == "update":
+        from surefoot.training.replay import replay_update
+
+        again = replay_update(folder)
+        reproduced, lines = again is not None, [render(again)] if again else []
+    elif saved.evidence.get("replay") == "operator":
+        from surefoot.guard.replay import replay_call
+
+        reproduced, lines = replay_call(saved)
+    else:
+        raise UsageError("This incident has nothing to run again: no operator with saved inputs is to blame for it.")
+    print("Run again:", *lines, "It fails again." if reproduced else "It does not fail now.", sep="\n")
+    if reproduced:
+        raise typer.Exit(NumericalFault.exit_status)
