@@ -86,7 +86,7 @@ class ImageEncoder(nn.Module):
         if flat > MAX_FLAT_FEATURES:
             raise UsageError(
                 f"network.vision={kind} leaves {flat:,} features of an image of {space.shape}, and the limit is "
-                f"{MAX_FLAT_FEATURES:,}. Choose another kind, or shrink the image (gymnasium.wrappers.ResizeObservation)."
+                f"{MAX_FLAT_FEATURES:,}. Choose another kind, or shrink the image with a wrapper."
             )
         self.size = IMAGE_FEATURES
         self.dense = linear(flat, self.size)

@@ -26,8 +26,8 @@ def distances(passable: np.ndarray, sources: np.ndarray, start: np.ndarray, *, a
     """The length [rows, columns] of the shortest path from each cell to a source, or inf where there is none.
 
     The border of `passable` must be false. `sources` [K] are flat indices, at distances `start` [K] below 2.
-    Paths join 8 neighbours and cut no corners. Those of MovingAI stop there, and are up to 8% longer than a straight
-    line; with `any_angle` a path may also pass between two neighbours (Tsitsiklis 1995), which is within about 1%.
+    MovingAI's paths join 8 neighbours and cut no corners, and are up to 8% longer than a straight line. With
+    `any_angle` a path may cross any triangle of three passable cells (Tsitsiklis 1995), which is within about 1%.
     """
     found = np.where(passable, np.inf, -np.inf).ravel()
     found[sources] = start
@@ -59,14 +59,13 @@ def _spread(found: np.ndarray, columns: int, sources: np.ndarray, any_angle: boo
                 continue  # It has moved to an earlier bucket since.
             for ahead, aside in ((1, columns), (columns, -1), (-1, -columns), (-columns, 1)):
                 known = found[cell + ahead]
-                if known < 0:
-                    continue
-                if found[cell + aside] >= 0:
+                open_ahead, open_aside = known >= 0, found[cell + aside] >= 0
+                if (open_ahead or open_aside) if any_angle else (open_ahead and open_aside):
                     offer(cell + ahead + aside, here + DIAGONAL, found[cell + ahead + aside])
                 if known > here:
                     slope = 0.0
                     for side in (aside, -aside):
-                        if any_angle and found[cell + side] >= 0 and found[cell + ahead + side] >= 0:
+                        if any_angle and found[cell + side] >= 0:
                             slope = max(slope, here - found[cell + side])
                     offer(cell + ahead, here + math.sqrt(1 - min(slope * slope, 0.5)), known)
         waiting[bucket % BUCKETS] = 0

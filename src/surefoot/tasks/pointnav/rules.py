@@ -108,7 +108,7 @@ def geodesic(s: Arrays, o: Constants, episode: int, x: float, y: float) -> float
 def push_out(s: Arrays, o: Constants, m: int, x: float, y: float) -> tuple[float, float, bool]:
     """The nearest place to (x, y) at which the agent overlaps no wall, and whether there is one."""
     above = s.layout[m, POINT_COLUMNS]
-    for _ in range(4):
+    for _ in range(6):
         point, u, v = locate(s, o, m, x, y)
         low, high = s.clearance[point], s.clearance[point + above]
         low_slope, high_slope = s.clearance[point + 1] - low, s.clearance[point + above + 1] - high
@@ -134,17 +134,29 @@ def share_a_node(s: Arrays, m: int, point: int, other: int) -> bool:
     return False
 
 
+def joined(s: Arrays, m: int, point: int, other: int) -> bool:
+    """Whether two squares share a node, with each other or with a square between them."""
+    if share_a_node(s, m, point, other):
+        return True
+    above = s.layout[m, POINT_COLUMNS]
+    for between in (point - 1, point + 1, point - above, point + above):
+        if share_a_node(s, m, point, between) and share_a_node(s, m, other, between):
+            return True
+    return False
+
+
 def slide(s: Arrays, o: Constants, m: int, x: float, y: float, heading: float) -> tuple[float, float]:
     """Where one stride ends. The part of it that points into a wall is lost, and the part along the wall is kept."""
     pieces = int(2 * STRIDE / o.spacing + 0.99)
     piece = STRIDE / pieces
     dx, dy = piece * math.cos(heading), piece * math.sin(heading)
+    from_x, from_y = x, y
     for _ in range(pieces):
         new_x, new_y, fits = push_out(s, o, m, x + dx, y + dy)
-        if not fits or (new_x - x) ** 2 + (new_y - y) ** 2 > (piece + TOUCHING) ** 2:
+        if not fits or (new_x - from_x) ** 2 + (new_y - from_y) ** 2 > (STRIDE + TOUCHING) ** 2:
             break
         # Hopping over a gap that is too narrow could land where the distance to the goal is inf.
-        if not share_a_node(s, m, locate(s, o, m, x, y)[0], locate(s, o, m, new_x, new_y)[0]):
+        if not joined(s, m, locate(s, o, m, x, y)[0], locate(s, o, m, new_x, new_y)[0]):
             break
         x, y = new_x, new_y
     return x, y
@@ -180,7 +192,7 @@ def act(s: Arrays, o: Constants, e: int) -> None:
     action, episode, x, y = s.action[e, 0, 0], s.episode[e], s.pose[e, X], s.pose[e, Y]
     before = after = geodesic(s, o, episode, x, y)
     blocked = 0.0
-    if action == FORWARD:
+    if action == FORWARD and before < math.inf:  # From inside a wall, a stride could leave the map.
         s.pose[e, X], s.pose[e, Y] = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING])
         after = geodesic(s, o, episode, s.pose[e, X], s.pose[e, Y])
         moved = math.hypot(s.pose[e, X] - x, s.pose[e, Y] - y)
@@ -188,7 +200,7 @@ def act(s: Arrays, o: Constants, e: int) -> None:
         if moved < STRIDE - TOUCHING:
             blocked = 1 - moved / STRIDE
             s.bumps[e] += 1
-    elif action != STOP:
+    elif action >= LEFT:
         s.pose[e, HEADING] += TURN if action == LEFT else -TURN
     s.observation[e, 0, BLOCKED] = blocked
     for i in range(3):

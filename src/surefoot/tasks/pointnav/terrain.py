@@ -46,7 +46,8 @@ class Terrain:
         grids.measure_clearance(self.squares, spacing / plan.cell_size, limit / plan.cell_size, self.clearance)
         self.clearance *= plan.cell_size
         self.walkable = _without_pinches(self.clearance >= agent_radius + MARGIN * spacing)
-        np.minimum(self.clearance, agent_radius - MARGIN * spacing, out=self.clearance, where=~self.walkable)
+        # Wherever the agent stands, one of the four points around it is then a node.
+        np.minimum(self.clearance, agent_radius - MARGIN / 2 * spacing, out=self.clearance, where=~self.walkable)
         self.flat = np.flatnonzero(self.walkable).astype(np.int32)
         """[nodes] where each node lies in the flattened lattice."""
         if not len(self.flat):
