@@ -59,6 +59,9 @@ def _trace(policy: Policy, inputs: Inputs, with_value: bool, seen: str) -> Incid
         parts = [tensor.sum().cpu() for _, tensor, _, _ in outputs.distribution.sampler_inputs()]
         return sum(parts, outputs.value.sum().cpu())
 
+    for name, weights in policy.named_parameters():
+        if not (weights.abs() < LARGEST**0.5).all():  # The tracer follows operators, and none made this.
+            return Incident("divergence", f"{seen} Its {name} held {weights.abs().max():.3g}.", evidence={"field": name})
     incident = diagnose(total, policy.parameters()) or Incident("unknown", "")
     incident.message = f"{seen} {incident.message}".strip()
     return incident

@@ -31,6 +31,18 @@ def _largest(state: dict[str, Tensor]) -> float:
     return float(state["weights"].abs().max())
 
 
+def _bad_estimate(batch: Batch, rollouts: list[Rollout]) -> Incident | None:
+    """One such number spreads to every advantage, and the tracer would see only those."""
+    for rollout in rollouts:
+        if trees.not_finite([rollout.value, rollout.final_value]):
+            message = f"A value estimate of {rollout.seat.group.name} was not finite, though it was when it was made."
+            return Incident("transient-corruption", message, evidence={"field": "value"})
+    if trees.not_finite(batch.fields.get("baseline")):
+        message = "A counterfactual value estimate was not finite, though the team's values were."
+        return Incident("unknown", message, evidence={"field": "baseline"})
+    return None
+
+
 class Supervisor:
     def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter) -> None:
         self.name, self.learner, self._config, self._reporter = name, learner, config, reporter
@@ -48,7 +60,7 @@ class Supervisor:
         try:
             metrics |= self._update(batch, before)
         except BadGradient as bad:
-            self._skip(bad, before)
+            self._skip(bad, before, _bad_estimate(batch, rollouts))
             return {}
         learner.update_normalisers(rollouts)
         metrics["largest_weight"] = _largest(learner.live_state())
@@ -78,11 +90,11 @@ class Supervisor:
         self._reporter(incident, f"{incident.cause} update {self.name}")
         return metrics
 
-    def _skip(self, bad: BadGradient, before: dict[str, Tensor]) -> None:
+    def _skip(self, bad: BadGradient, before: dict[str, Tensor], known: Incident | None) -> None:
         assert bad.minibatch is not None
         if runaway := self._verify():  # An earlier step of this update did the harm.
             return self.roll_back(runaway)
-        incident = trace_update(self.learner, bad.minibatch, self._config.algorithm)
+        incident = known or trace_update(self.learner, bad.minibatch, self._config.algorithm)
         self.learner.restore(before)
         incident.action = f"Skipped this update of {self.name} and went on."
         self._fail(incident, f"{incident.cause} {incident.origin} {self.name}")

@@ -1,5 +1,5 @@
 # 2 v 2 soccer by MA-POCA and self-play, on the compact observation with shaping. `eval` scores real goals only.
-steps: 3.0e+7
+steps: 6000000
 num_envs: 256
 rollout_steps: 32
 env:
@@ -8,12 +8,14 @@ env:
   ball_approach: 0.3
 algorithm:
   name: poca
-  learning_rate: 1.5e-3
+  learning_rate: 0.004
   gamma: 0.98
   gae_lambda: 0.9
-  epochs: 2
-  minibatches: 8
-  entropy_coef: 0.005
+  epochs: 1  # A new step costs far less than another pass through the critic.
+  minibatches: 16
+  entropy_coef: 0.01
+  decay:
+    learning_rate: 0.1
 network:
   hidden: [64, 64]
   activation: relu
