@@ -17,7 +17,7 @@ KINDS = ["gru", "lstm"]
 class Recall(BatchEnv):
     """Each of two agents is shown its own cue once, and is paid for naming it five steps later.
 
-    The second agent sits out every other step, and the mask hides one wrong answer. Guessing earns 0.5.
+    The second agent sits out every other step, and the mask hides one wrong answer. Together they can earn 1, and by guessing 0.5.
     """
 
     def __init__(self, num_envs):
@@ -43,7 +43,7 @@ class Recall(BatchEnv):
         self.time += 1
         self.terminated[:] = self.time == LENGTH
         agents.terminated[:] = self.terminated[:, None]
-        agents.reward[:] = agents.terminated & (agents.action[..., 0] == self.cue)
+        agents.reward[:] = (agents.terminated & (agents.action[..., 0] == self.cue)) / 2
         self.reset(self.terminated)
 
     def state_dict(self):
@@ -53,11 +53,11 @@ class Recall(BatchEnv):
         self.cue[:], self.time[:], self.draws = state["cue"].numpy(), state["time"].numpy(), state["draws"]
 
 
-def train(out, memory, name="ppo", steps=12_000, **settings):
+def train(out, memory, name="ppo", steps=8000, **settings):
     algorithm = {"name": name, "learning_rate": 0.01, "entropy_coef": 0.01}
     algorithm |= {"epochs": 2, "minibatches": 2} if name not in ("a2c", "reinforce") else {}
     network = {"memory": memory, "memory_size": 16, "hidden": [16], "sequence_length": 8}
-    common = {"num_envs": 32, "rollout_steps": 16, "threads": 1, "quiet": True}
+    common = {"num_envs": 64, "rollout_steps": 8, "threads": 1, "quiet": True}
     return surefoot.train(Recall, out, steps=steps, algorithm=algorithm, network=network, **(common | settings))
 
 
@@ -100,7 +100,7 @@ def test_without_memory_the_cue_can_only_be_guessed(tmp_path):
     [("gru", "ppo"), ("lstm", "ppo"), ("gru", "a2c"), ("lstm", "reinforce"), ("lstm", "mappo"), ("gru", "poca")],
 )
 def test_with_memory_every_algorithm_learns_to_recall_it(tmp_path, kind, name):
-    run = train(tmp_path, kind, name, steps=12_000 if name == "ppo" else 25_000)
+    run = train(tmp_path, kind, name, steps=16_000 if name in ("a2c", "reinforce") else 8000)
     assert surefoot.evaluate(run, episodes=200)["return"] > 0.95
 
 

@@ -99,7 +99,7 @@ def test_goals_past_the_memory_limit_are_listed_and_a_distance_limit_filters(tmp
     ros_map(tmp_path)
     file = episode_file(tmp_path, *(episode(i, (1, 1), (1, 1.5 + i / 2)) for i in range(8)))
     env = make(episodes=file, field_megabytes=0.1)
-    assert (len(env.ids), len(env.left_out)) == (3, 5)
+    assert (len(env.ids), len(env.left_out)) == (4, 4)
     np.testing.assert_allclose(lengths(env), [0.5 + int(name) / 2 for name in env.ids], atol=0.05)
     assert sorted(make(episodes=file, max_distance=1.8).ids) == ["0", "1", "2"]
 

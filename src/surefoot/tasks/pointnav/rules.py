@@ -89,20 +89,19 @@ def geodesic(s: Arrays, o: Constants, episode: int, x: float, y: float) -> float
     """The length of the shortest path from (x, y) to the goal, or inf."""
     m = s.setting[episode, MAP]
     point, u, v = locate(s, o, m, x, y)
-    blend, by_best_node, nodes = 0.0, math.inf, 0
+    blend = weights = 0.0
     for up in range(2):
         for right in range(2):
             node = s.node_at[point + up * s.layout[m, POINT_COLUMNS] + right]
-            if node >= 0:
-                distance = float(s.fields[s.setting[episode, FIELD] + node])
-                if math.isinf(distance):
-                    return math.inf
-                blend += distance * (1 - abs(right - u)) * (1 - abs(up - v))
-                by_best_node = min(by_best_node, distance + o.spacing * math.sqrt((right - u) ** 2 + (up - v) ** 2))
-                nodes += 1
-    if by_best_node < 2 * o.spacing:  # Blending would round off the tip of the cone.
+            weight = (1 - abs(right - u)) * (1 - abs(up - v))
+            if node >= 0 and weight > 0:  # 0 * inf would be NaN.
+                blend += weight * float(s.fields[s.setting[episode, FIELD] + node])
+                weights += weight
+    if weights == 0:
+        return math.inf
+    if blend < 2 * o.spacing * weights:  # Blending would round off the tip of the cone.
         return math.hypot(s.route[episode, GOAL_X] - x, s.route[episode, GOAL_Y] - y)
-    return blend if nodes == 4 else by_best_node
+    return blend / weights
 
 
 def push_out(s: Arrays, o: Constants, m: int, x: float, y: float) -> tuple[float, float, bool]:
