@@ -12,7 +12,7 @@ pettingzoo = pytest.importorskip("pettingzoo")
 class Relay(pettingzoo.ParallelEnv):
     """runner_0 drops out in step 1, runner_1 joins in step 2, and time is up in step 3. All observe the step."""
 
-    metadata = {}  # noqa: RUF012
+    metadata = {}
     possible_agents = ("runner_0", "runner_1", "coach")
 
     def observation_space(self, agent):

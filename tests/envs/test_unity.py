@@ -150,8 +150,8 @@ def test_copies_of_a_build_get_their_own_ports_and_seeds(replay, build):
 
 
 def test_samplers_are_handed_to_unity(replay, build):
-    env = replay(KICK_OFF, KICK_OFF)
-    env.set_samplers({"a": Sampler(value=1), "b": Sampler(uniform=(2, 3)), "c": Sampler(normal=(4, 5))}, seed=10)
+    env = replay(KICK_OFF, KICK_OFF, parameters={"a": 1})
+    env.set_samplers({"b": Sampler(uniform=(2, 3)), "c": Sampler(normal=(4, 5))}, seed=11)
     env.step()
     assert logged(build, "channel")[1:] == [
         ["set_float_parameter", "a", 1, {}],

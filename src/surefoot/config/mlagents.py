@@ -19,7 +19,11 @@ FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 """Where ML-Agents' linear schedules end."""
 ACTION_SCALE = 3.0
 """ML-Agents starts with noise of deviation 1, and divides actions by this on their way to the env."""
-_MAY_DIFFER = {"init_path": True, "summary_freq": True, "threaded": True, "hyperparameters": {"learning_rate"}}
+_MAY_DIFFER: Any = {
+    **dict.fromkeys(("init_path", "summary_freq", "threaded"), True),
+    "hyperparameters": {"learning_rate"},
+    "self_play": {"swap_steps"},
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,12 @@ def env_settings(file: TrainerFile, source: str) -> Layer:
         )
         behaviors = [*file.behaviors.values(), *filter(None, [file.default_settings])]
         plain_goals = all(each.network_settings.goal_conditioning_type == "none" for each in behaviors)
-        settings["env"] = options | {"args": given.env_args, "instances": given.num_envs, "plain_goals": plain_goals}
+        settings["env"] = options | {
+            "args": [str(word) for word in given.env_args],
+            "instances": given.num_envs,
+            "plain_goals": plain_goals,
+            "parameters": {name: _sampler(p.curriculum[-1].value) for name, p in file.environment_parameters.items()},
+        }
     return settings
 
 
@@ -86,12 +95,12 @@ def _behaviors(file: TrainerFile, scene: Scene) -> dict[str, Behavior]:
         if (behavior := file.behaviors.get(name, file.default_settings)) is None:
             raise UsageError(f"The env's behaviour {name} has no settings. Add it, or add default_settings.")
         found[name] = behavior
-    (first, shared), *others = ((name, each.model_dump(exclude=_MAY_DIFFER)) for name, each in found.items())  # type: ignore[arg-type]
+    (first, shared), *others = ((name, each.model_dump(exclude=_MAY_DIFFER)) for name, each in found.items())
     for name, own in others:
         if keys := list(_differences(shared, own)):
             raise UsageError(
                 f"The behaviours {first} and {name} differ in {', '.join(keys)}, which is not supported: "
-                "the policies of one run share all their settings but learning_rate and init_path."
+                "the policies of one run share all their settings but learning_rate, init_path and swap_steps."
             )
     return {scene.policies[name]: behavior for name, behavior in found.items()}
 
@@ -144,7 +153,8 @@ def _network(behavior: Behavior) -> Layer:
     return network
 
 
-def _league(given: SelfPlay, learners: float, opponents: float) -> Layer:
+def _league(each_policy: list[SelfPlay], learners: float, opponents: float) -> Layer:
+    given = min(each_policy, key=lambda own: own.swap_steps)
     return {
         "save_steps": math.ceil(given.save_steps / learners),
         "team_change": math.ceil((given.team_change or 5 * given.save_steps) / learners),
@@ -221,7 +231,8 @@ def learning_settings(file: TrainerFile, scene: Scene) -> Layer:
         "algorithm": _algorithm(behavior, steps),
         "network": _network(behavior),
         "policies": policies,
-        "league": self_play and _league(self_play, learners, everyone - learners),
+        "league": self_play
+        and _league([b.self_play for b in behaviors.values() if b.self_play], learners, everyone - learners),
         "curriculum": _curriculum(file, scene),
         "checkpoint": {"every_steps": math.ceil(between_saves / learners), "keep": behavior.keep_checkpoints},
     }

@@ -23,7 +23,9 @@ class Section(Settings):
     @classmethod
     def _skip_nulls(cls, given: Any) -> Any:
         """ML-Agents writes `null` for each key that is unset, in the configuration.yaml of every run."""
-        return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given or {}
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if value is not None}
+        return {} if given is None else given
 
 
 class Hyperparameters(Section):
@@ -88,6 +90,8 @@ class Behavior(Section):
     even_checkpoints: bool = False
     init_path: str | None = None
     threaded: bool = False
+    framework: str | None = None
+    """Older files have it, and ML-Agents skips it too."""
     hyperparameters: Hyperparameters = Hyperparameters()
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals()
@@ -186,7 +190,7 @@ class Parameter(Section):
 
 class EnvSettings(Section):
     env_path: str | None = None
-    env_args: list[str] = Field([])
+    env_args: list[str | int | float] = Field([])
     base_port: int | None = None
     num_envs: Count = 1
     num_areas: Count = 1

@@ -15,6 +15,11 @@ class Sampler(Settings):
     normal: tuple[float, NonNegative] | None = Field(None, description="Draw with this [mean, deviation].")
     seed: Whole | None = Field(None, description="Seeds these draws apart from the run's `seed`.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _number_is_fixed(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | Sampler) else {"value": given}
+
     @property
     def ranges(self) -> list[Range]:
         return [self.uniform] if isinstance(self.uniform, tuple) else self.uniform or []
@@ -48,8 +53,7 @@ class Lesson(Sampler):
 
 
 def _as_lessons(given: Any) -> Any:
-    listed = given if isinstance(given, list) else [given]
-    return [lesson if isinstance(lesson, dict | Lesson) else {"value": lesson} for lesson in listed]
+    return given if isinstance(given, list) else [given]
 
 
 def _check_order(lessons: list[Lesson]) -> list[Lesson]:

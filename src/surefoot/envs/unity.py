@@ -167,11 +167,12 @@ class Seating:
 
 
 class UnityEnvs(BatchEnv):
-    def __init__(self, links: list[Link], options: UnityOptions) -> None:
+    def __init__(self, links: list[Link], options: UnityOptions, seed: int) -> None:
         self.links = links
         self._parameters: list[list[Any]] = []
         self._specs: dict[str, Any] = {}
         self._asked: list[dict[str, np.ndarray]] = [{} for _ in links]
+        self.set_samplers(options.parameters, seed)
         censuses: dict[str, Census] = {}
         for step in range(options.discovery_steps + 1):
             try:
@@ -289,7 +290,7 @@ class UnityEnvs(BatchEnv):
     def set_samplers(self, samplers: Mapping[str, Sampler], seed: int) -> None:
         """Unity draws from these itself, whenever the scene reads an environment parameter."""
         for index, (name, sampler) in enumerate(samplers.items()):
-            own_seed = (seed + index) % 2**31
+            own_seed = (seed + index if sampler.seed is None else sampler.seed) % 2**31
             if sampler.normal:
                 self._parameters.append(["set_gaussian_sampler_parameters", name, *sampler.normal, own_seed])
             elif sampler.uniform:
@@ -313,7 +314,7 @@ def make_unity(path: str, options: dict[str, Any], setup: Setup) -> BatchEnv:
     try:
         for copy in range(settings.instances):
             links.append(Link(path, settings, first + copy, setup.seed + copy))
-        return UnityEnvs(links, settings)
+        return UnityEnvs(links, settings, setup.seed)
     except BaseException:
         for link in links:
             link.close()

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from surefoot.config.fields import Count, Positive, Settings, Whole
+from surefoot.config.parameters import Sampler
 from surefoot.envs import unity_bridge
 from surefoot.errors import EnvError, UsageError
 
@@ -20,6 +21,7 @@ ENGINE = {"width", "height", "quality_level", "time_scale", "target_frame_rate",
 class UnityOptions(Settings):
     python: str | None = Field(None, description="The Python that has mlagents_envs. The default is surefoot's own.")
     plain_goals: bool = Field(True, description="Take goal signals as plain observations. If false, refuse them.")
+    parameters: dict[str, Sampler] = Field({}, description="Environment parameters, for `eval` and where no lesson is.")
     instances: Count = Field(1, le=256, description="Copies of the build to run side by side.")
     num_areas: Count = Field(1, description="Training areas in each copy, for scenes that replicate theirs.")
     discovery_steps: Whole = Field(20, description="Steps watched at the start to find the behaviours and agents.")

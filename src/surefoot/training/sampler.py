@@ -61,7 +61,8 @@ def _trace(policy: Policy, inputs: Inputs, with_value: bool, seen: str) -> Incid
 
     for name, weights in policy.named_parameters():
         if not (weights.abs() < LARGEST**0.5).all():  # The tracer follows operators, and none made this.
-            return Incident("divergence", f"{seen} Its {name} held {weights.abs().max():.3g}.", evidence={"field": name})
+            message = f"{seen} Its {name} held {weights.abs().max():.3g}."
+            return Incident("divergence", message, evidence={"field": name})
     incident = diagnose(total, policy.parameters()) or Incident("unknown", "")
     incident.message = f"{seen} {incident.message}".strip()
     return incident

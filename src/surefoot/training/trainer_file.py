@@ -10,6 +10,7 @@ from surefoot import tasks
 from surefoot.config import mlagents
 from surefoot.config.layers import Layer, layer, merge
 from surefoot.config.mlagents_schema import TrainerFile
+from surefoot.config.references import locate
 from surefoot.envs.batch import BatchEnv
 from surefoot.errors import UsageError, did_you_mean
 
@@ -17,7 +18,7 @@ _log = logging.getLogger("surefoot")
 
 
 def _env_settings(file: TrainerFile, source: str | None, path: Path) -> Layer:
-    source = source or (file.env_settings.env_path and f"unity:{file.env_settings.env_path}")
+    source = source or (file.env_settings.env_path and f"unity:{locate(file.env_settings.env_path, Path())}")
     stand_ins = tasks.unity_scenes()
     named = [name for name, scene in stand_ins.items() if name in file.behaviors and source in (None, scene["source"])]
     if named:
