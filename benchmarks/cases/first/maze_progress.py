@@ -18,7 +18,7 @@ def distance(cell, goal, walls):
 
 policy = nn.Linear(2, 2)
 optimizer = torch.optim.Adam(policy.parameters(), 1e-2)
-for episode in range(80):
+for _ in range(80):
     cell, goal, walls = 0, random.randrange(1, 30), {17}
     log_probs, rewards = [], []
     for _ in range(6):

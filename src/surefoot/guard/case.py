@@ -1,15 +1,23 @@
 """A harm together with all the evidence about it: what a rule gets, and what it gives back."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from surefoot.guard.history import History
 from surefoot.guard.incidents import Origin
 from surefoot.guard.trails import Call, Event, Operand, Trail
 from surefoot.guard.values import INF, NAN
+from surefoot.guard.vocabulary import REDUCTIONS
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+_NOUNS = {
+    "cast": "a conversion",
+    "assign": "an assignment",
+    "linear": "a layer",
+    "div": "a division",
+    "mul": "a product",
+}
 
 
 @dataclass
@@ -20,6 +28,7 @@ class Refused:
     operand: Operand
     sum_error: float = 0.0  # of probabilities: how far the worst row's sum is from 1
     empty_row: bool = False  # of probabilities: some row is all 0
+    coarse: bool = False  # of probabilities: they have been through a 16-bit type
     squashed: bool = False  # the distribution ends in a tanh
     recomputed_is_valid: bool = False  # it is a softmax's output, yet that softmax gives valid numbers now
 
@@ -32,7 +41,6 @@ class Harm:
     loss_finite: bool | None = None
     refused: Refused | None = None
     call: Call | None = None
-    tensors: list[Any] = field(default_factory=list)  # the weights concerned, to be named in the report
 
 
 @dataclass
@@ -70,15 +78,28 @@ class Case:
 
     @property
     def from_env(self) -> bool:
+        """An env handed it over, or it was born in one."""
         return self.went("observation", "reward") or bool(self.birth and self.birth.spot.in_env)
+
+    @property
+    def entered_as_data(self) -> bool:
+        """It was handed over by an env, or went into a layer, before any arithmetic had turned it into NaN."""
+        for step in self.steps:
+            if step.role in ("observation", "reward", "layer"):
+                return True
+            if self.turn and step.event is self.turn:
+                break
+        return False
+
+    @property
+    def only_in_backward(self) -> bool:
+        return self.harm.loss_finite is True and self.went("backward")
 
     @property
     def overflowed(self) -> bool:
         """Whether plain arithmetic on finite numbers left the range of its type."""
         birth = self.birth
-        if birth is None or birth.operator in ("exp", "log", "sqrt", "constant", "fill"):
-            return False
-        if birth.operator == "div" and len(birth.operands) == 2 and birth.operands[1].culprit == 0:
+        if not birth or birth.operator in ("exp", "log", "sqrt", "constant", "fill") or birth.zero_divisor:
             return False
         return birth.detail == "overflow" or birth.peak > 1e12 or (birth.kind == INF and birth.operator == "cast")
 
@@ -90,38 +111,42 @@ def number(value: float | None) -> str:
 def formula(event: Event) -> str:
     """The operation on its bad entry, such as "0 / 0" or "log(-0.5)"; failing that, on its range of inputs."""
     name, operands = event.operator, event.operands
-    if operands and all(operand.culprit is not None for operand in operands):
+    if operands and name not in REDUCTIONS and all(operand.culprit is not None for operand in operands):
         entries = [number(operand.culprit) for operand in operands]
-        return (
-            f" {_SYMBOLS[name]} ".join(entries) if name in _SYMBOLS and entries[1:] else f"{name}({', '.join(entries)})"
-        )
-    if operands and event.peak == event.peak and all(x.dtype != "unknown" for x in operands):
-        return (
-            f"{name} of values from {number(min(x.low for x in operands))} to {number(max(x.high for x in operands))}"
-        )
-    return name
+        if name in _SYMBOLS and len(entries) == 2:
+            bare = [name not in ("pow", "sub", "add") or entry[0] != "-" for entry in entries]
+            return f" {_SYMBOLS[name]} ".join(x if plain else f"({x})" for x, plain in zip(entries, bare, strict=True))
+        return f"{name}({', '.join(entries)})"
+    if operands and not math.isnan(event.peak) and all(operand.dtype != "unknown" for operand in operands):
+        low, high = min(operand.low for operand in operands), max(operand.high for operand in operands)
+        return f"{_NOUNS.get(name, name)} of values from {number(low)} to {number(high)}"
+    return _NOUNS.get(name, name)
+
+
+def outcome(event: Event) -> str:
+    return f"{'the derivative of ' if event.backward else ''}{formula(event)} gave {event.result or event.kind}"
 
 
 def account(event: Event) -> str:
     """One sentence on what happened: the operation, its result, and where in the tensor."""
+    bad = event.result or event.kind
     told = {
-        "constant": f"It is a constant {event.kind} in the code",
-        "fill": "It was put there by a fill with NaN",
+        "constant": f"It was written into the code as {bad}",
+        "fill": "It was left by a fill with NaN",
         "empty": "It was in memory that had been allocated and never set",
         "none": "A None was converted to a float, which gives NaN",
-        "load": f"{event.detail or 'A tensor'} held {event.kind} as loaded",
-        "step": f"{event.detail} made a weight {event.kind} out of finite gradients",
-        "backward": f"The backward pass gave {event.kind}, at no operator that was being watched",
-        "weight": f"A weight was already {event.kind} when it was used, and no optimiser had made it so",
-        "arrival": f"It was already {event.kind} when it was first seen",
+        "load": f"{event.detail} held {bad} as loaded",
+        "step": f"{event.detail} made a weight {bad} out of finite gradients",
+        "backward": f"The backward pass gave {bad}, at no operator that was being watched",
+        "weight": f"A weight was already {bad} when it was used, and no optimiser had made it so",
+        "arrival": f"It was already {bad} when it was first seen",
     }.get(event.operator)
     if told is None and event.detail == "plain Python":
         told = "Going by the code, plain Python arithmetic on an infinity gave NaN"
-    elif told is None:
-        told = f"{'The derivative of ' if event.backward else ''}{formula(event)} gave {event.kind}"
+    told = told or outcome(event)
+    if told.startswith(("the ", "a ")):
+        told = told[0].upper() + told[1:]
     if event.shape:
-        tensor = f"{event.dtype}{list(event.shape)}"
-        told += f", at {list(event.index)} of a {tensor}" + (
-            f" ({event.count:,} bad entries)" if event.count > 1 else ""
-        )
+        told += f", at {list(event.index)} of a {event.dtype}{list(event.shape)}"
+        told += f" ({event.count:,} bad entries)" if event.count > 1 else ""
     return told + "."

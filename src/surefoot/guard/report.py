@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surefoot.guard.case import Case, formula
+from surefoot.guard.case import Case, outcome
 from surefoot.guard.incidents import Incident
 from surefoot.guard.rules import find_cause
 from surefoot.guard.trails import Call, Event, Trail
+from surefoot.guard.vocabulary import MOVERS
 
 _MAX_PATH = 7
 _ROLES = {
     "observation": "handed over as an observation",
     "reward": "handed over as a reward",
-    "action": "given to the environment as an action",
     "layer": "into a layer",
     "scale": "used as a distribution's scale",
     "loss": "the loss",
@@ -29,7 +29,9 @@ def build_incident(case: Case) -> Incident:
     finding, harm = find_cause(case), case.harm
     event = finding.event
     origin = finding.origin or (event.spot.origin if event else None) or harm.origin
-    incident = Incident(finding.cause, finding.message, origin=origin, path=_path(case, event))
+    incident = Incident(
+        finding.cause, finding.message, origin=origin, path=_path(case, None if finding.origin else event)
+    )
     incident.evidence = {
         "harm": {"kind": harm.kind, "what": harm.what, "loss_finite": harm.loss_finite},
         "events": [_describe(each) for each in (case.trail.events() if case.trail else [])],
@@ -83,7 +85,8 @@ def _path(case: Case, blamed: Event | None) -> list[str]:
 
 def _tell(step: Trail) -> str:
     if step.event and step.parent:
-        return f"{'the derivative of ' if step.event.backward else ''}{formula(step.event)} gave {step.event.kind}"
+        return outcome(step.event)
     if step.role == "backward":
         return f"the backward pass of {step.operator}"
-    return _ROLES.get(step.role) or ("into a tensor" if step.operator == "tensor" else step.operator)
+    plain = "into a tensor" if step.operator == "tensor" else "" if step.operator in MOVERS else step.operator
+    return _ROLES.get(step.role, plain)

@@ -1,5 +1,6 @@
 """The last sound weights and state of an optimiser, kept so that a bad step can be undone."""
 
+import gc
 import math
 import struct
 import sys
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from surefoot.guard import values
 
@@ -101,3 +103,25 @@ class Snapshot:
         for parameter, state in zip(self.parameters, self._states, strict=True):
             optimizer.state[parameter] = dict(state)
         return True
+
+
+def sound_state(weights: list[Tensor], optimizers: list[torch.optim.Optimizer]) -> dict[str, Tensor]:
+    """The networks that these weights belong to, and the optimisers' state, by name; nothing if a weight is bad."""
+    if not weights or any(map(values.flaw, weights)):
+        return {}
+    trained = set(map(id, weights))
+    # Only the collector knows the modules: an optimiser is given bare tensors.
+    modules = [each for each in gc.get_objects() if issubclass(type(each), Module) and "_modules" in vars(each)]
+    inner = {id(child) for module in modules for child in module.children()}
+    roots = [each for each in modules if id(each) not in inner and trained & set(map(id, each.parameters()))]
+    state: dict[str, Tensor] = {}
+    for number, root in enumerate(roots):
+        state.update(values.named_tensors(root, f"{type(root).__name__}{number or ''}"))
+    named = set(map(id, state.values()))
+    state |= {f"parameter{number}": weight for number, weight in enumerate(weights) if id(weight) not in named}
+    names = {id(tensor): name for name, tensor in state.items()}
+    for number, optimizer in enumerate(optimizers):
+        for weight, entries in optimizer.state.items():
+            prefix = f"{type(optimizer).__name__}{number or ''}.{names.get(id(weight), id(weight))}"
+            state.update(values.named_tensors(entries, prefix))
+    return {name: part for name, part in state.items() if type(part) in values.PLAIN and not values.is_ruined(part)}

@@ -52,8 +52,8 @@ class Symptoms:
             entropy, mean_return = fmean(self._entropies), fmean(self._returns)
             self._entropies, self._returns = [], []
             if self._collapse.update(entropy, mean_return):
-                start = number(self._collapse.first_returns[0])
-                message = f"Entropy is down to {number(entropy)}, and the return is {number(mean_return)}; it began at {start}."
+                start, now = number(self._collapse.first_returns[0]), number(mean_return)
+                message = f"Entropy is down to {number(entropy)}. The return began at {start}, and is now {now}."
                 self._warn(Incident("policy-collapse", message))
 
     def combined(self, first: Any, second: Any, result: Tensor) -> None:

@@ -62,9 +62,8 @@ class Source:
                 self._index(node, node.target, node)
             elif isinstance(node, ast.For | ast.comprehension):
                 self._index(node.iter, node.target, node.iter)
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
-                if node.func.attr in _FILLERS or node.func.attr.endswith("_"):
-                    self._index(node, node.func.value, node)
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and _writes(node.func.attr):
+                self._index(node, node.func.value, node)
 
     def _index(self, statement: ast.AST, target: ast.AST, value: ast.AST, item: int | None = None) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -91,6 +90,10 @@ class Source:
 
     def is_method(self, function: Any) -> bool:
         return isinstance(self.parents.get(function), ast.ClassDef) and bool(self.parameters(function))
+
+
+def _writes(method: str) -> bool:
+    return method in _FILLERS or (method.endswith("_") and not method.startswith("_"))
 
 
 @lru_cache(maxsize=48)
@@ -170,10 +173,9 @@ def returned_by(function: Any, item: int | None = None, call: Term | None = None
     scope = Scope(source, function.__globals__, call=call)
     if owner is not UNKNOWN and code.co_argcount:
         scope.names[code.co_varnames[0]] = owner
-    for node in source.parents:
-        if isinstance(node, _FUNCTIONS):
-            if code.co_firstlineno in [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]:
-                return _returns(node, scope, item)
+    for node in (node for node in source.parents if isinstance(node, _FUNCTIONS)):
+        if code.co_firstlineno in [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]:
+            return _returns(node, scope, item)
     return []
 
 
@@ -298,9 +300,9 @@ def upstream(terms: list[Term], limit: int = 400, nearest: bool = False) -> Iter
 
 def _inputs(term: Term, nearest: bool) -> list[Term]:
     node, source = term.node, term.scope.source
-    if isinstance(node, ast.Tuple | ast.List) and term.item is not None and term.item < len(node.elts):
-        if isinstance(node, ast.Tuple) or len(node.elts) > 1:
-            return [term.at(node.elts[term.item])]
+    record = isinstance(node, ast.Tuple) or (isinstance(node, ast.List) and len(node.elts) > 1)
+    if record and term.item is not None and term.item < len(node.elts):
+        return [term.at(node.elts[term.item])]
     if isinstance(node, ast.Name):
         return _assigned(term, nearest)
     if isinstance(node, ast.Attribute):

@@ -141,27 +141,27 @@ class Tracker:
     def check(self, applied: Applied) -> None:
         """Look at an operator's result: now if that is free, otherwise when the queue is next flushed."""
         operator, result = applied.operator, applied.result
-        if not waits(result):
-            low, high = values.tensor_range(result)
-            kind = values.flaw_of(low, high)
-            trail = self.examine(applied, kind) if kind else None
-            if not operator.linear and result.grad_fn is not None:
-                if trail or (operator.steep and _may_be_steep(applied, low)) or self._tagged_input(applied):
-                    self._watch_backward(applied, trail or self._tagged_input(applied))
+        differentiable = result.grad_fn is not None and not operator.linear
+        if waits(result):
+            self._check_later(applied, differentiable)
             return
-        if result.is_cuda and torch.cuda.is_current_stream_capturing():
-            return
-        surveyed = operator.risky or operator.layer or operator.name in WRITERS
+        low, high = values.tensor_range(result)
+        kind = values.flaw_of(low, high)
+        trail = self.examine(applied, kind) if kind else self._tagged_input(applied) if differentiable else None
+        if differentiable and (trail or (operator.steep and _may_be_steep(applied, low))):
+            self._watch_backward(applied, trail)
+
+    def _check_later(self, applied: Applied, differentiable: bool) -> None:
+        operator, result = applied.operator, applied.result
+        surveyed = not operator.linear or operator.risky or operator.name in ("sub", *WRITERS)
         kept = applied.detached(self.ledger.spots.here(operator.name) if surveyed else Spot(frames.user_line()))
         suspect = self.suspects(applied) or any(type(part) is float and part - part for part in applied.inputs())
-        self.queue.add(result, partial(self._examine_later, kept, result.requires_grad))
         if suspect:
             self.queue.suspects.add(id(result.untyped_storage()))
-        if result.grad_fn is not None and not operator.linear:
-            if suspect or (operator.risky and (operator.name != "pow" or _may_be_steep(applied, 0.0))):
-                self._watch_backward(kept, None, result)
-        if self.queue.full:
-            self.queue.flush()
+        smooth = operator.name == "pow" and not _may_be_steep(applied, 0.0)
+        if differentiable and (suspect or (operator.risky and not smooth)):
+            self._watch_backward(kept, None, result)
+        self.when_read(result, partial(self._examine_later, kept, result.requires_grad))
 
     def suspects(self, applied: Applied) -> bool:
         tensors = [part for part in applied.inputs() if type(part) in PLAIN and part.layout is torch.strided]
@@ -190,9 +190,8 @@ class Tracker:
         self.tag(applied.result, trail)
         if applied.result.requires_grad:
             self.graph_trails[trail] = None
-        if type(culprit) is Parameter and parent and culprit.requires_grad and kind == NAN:
-            if not parent.events()[0].deliberate:
-                self.on_bad_weight(culprit, parent)
+        if type(culprit) is Parameter and parent and parent.kind == NAN:
+            self.on_bad_weight(culprit, parent)
         return trail
 
     def _parent(self, applied: Applied, kind: str) -> tuple[Trail | None, Any]:

@@ -66,10 +66,13 @@ def describe(value: Any, lineage: tuple[str, ...] = (), bad: tuple[Any, Any] | N
         operand.has_empty_row = bool((np.atleast_1d(array) == low).all(-1).any())
     if array.size == 1:
         operand.culprit = low
-    elif bad and array.ndim <= len(bad[0]):
-        if all(n in (1, m) for n, m in zip(array.shape[::-1], bad[0][::-1], strict=False)):
-            operand.culprit = float(np.broadcast_to(array, bad[0])[bad[1]])
+    elif bad and array.ndim <= len(bad[0]) and all(map(_broadcasts, array.shape[::-1], bad[0][::-1])):
+        operand.culprit = float(np.broadcast_to(array, bad[0])[bad[1]])
     return operand
+
+
+def _broadcasts(size: int, to: int) -> bool:
+    return size in (1, to)
 
 
 @dataclass
@@ -111,6 +114,7 @@ class Event:
     shape: tuple[int, ...] | None = None
     index: tuple[int, ...] = ()
     count: int = 0  # of bad entries
+    result: str = ""  # the bad entry, as text
     detail: str = ""
     call: Call | None = None
     update: int = 0
@@ -122,6 +126,7 @@ class Event:
         if isinstance(result, Tensor | np.ndarray):
             event.shape = tuple(result.shape)
             event.index, event.count = values.first_flaw(result)
+            event.result = f"{result[event.index].item()}".replace("nan", NAN) if event.count else ""
             bad = event.shape, event.index
         lineages = [*spot.lineages, (), (), ()]
         described = (describe(value, lineage, bad) for value, lineage in zip(inputs[:3], lineages, strict=False))
@@ -131,6 +136,19 @@ class Event:
     @property
     def peak(self) -> float:
         return max((operand.peak for operand in self.operands), default=0.0)
+
+    @property
+    def learned(self) -> bool:
+        return any(operand.learned for operand in self.operands)
+
+    @property
+    def zero_divisor(self) -> Operand | None:
+        """The operand that was divided by, if it was 0 there."""
+        if self.operator not in ("div", "reciprocal", "rsqrt", "addcdiv") or not self.operands or self.backward:
+            return None
+        divisor = self.operands[-1]
+        unplaced = divisor.culprit is None and divisor.low <= 0 <= divisor.high and self.detail != "overflow"
+        return divisor if divisor.culprit == 0 or unplaced else None
 
     @property
     def deliberate(self) -> bool:
@@ -147,7 +165,7 @@ class Trail:
 
     def __init__(self, parent: "Trail | None", operator: str, origin: Origin | None, kind: str, role: str) -> None:
         self.parent, self.operator, self.origin, self.kind = parent, operator, origin, kind
-        self.role = role  # "layer", "observation", "reward", "action", "scale", "backward", "unseen" or ""
+        self.role = role  # "layer", "observation", "reward", "scale", "loss", "backward", "unseen" or ""
         self.depth: int = parent.depth + 1 if parent else 0
         self.source: Trail = parent.source if parent else self  # the latest step with an event
         self.event: Event | None = None

@@ -74,6 +74,11 @@ def flaw(value: Any) -> str | None:
     return flaw_of(*value_range(value))
 
 
+def is_ruined(tensor: Tensor) -> bool:
+    """NaN or +inf, which no stored tensor should hold. Masks are stored as -inf."""
+    return not value_range(tensor)[1] < math.inf
+
+
 def is_finite(array: np.ndarray) -> bool:
     if array.ndim == 1 and array.size <= 32 and array.dtype.kind == "f":
         total = sum(array.tolist())  # the quickest test there is for what an env returns at every step

@@ -48,31 +48,41 @@ _SPELLINGS = {
 }
 _CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
-# Can make NaN or inf from ordinary numbers, so their results are always looked at.
-RISKY = _names(
-    "exp log log1p logit xlogy lgamma digamma erfinv sqrt rsqrt pow square reciprocal div remainder fmod "
-    "atanh acos asin acosh atan2 hypot sinh cosh std var mean norm prod cumprod cdist cov corrcoef "
-    "softmax log_softmax attention batch_norm cross_entropy kl_div mse_loss smooth_l1_loss huber_loss tensor empty"
-)
 # Have points where the value is finite and the derivative is not.
-STEEP = _names("sqrt pow acos asin acosh atan2 hypot xlogy std norm cdist")
+STEEP = _names("sqrt pow acos asin acosh atan2 hypot xlogy std norm cdist eigh svd")
+# Can make NaN or inf from ordinary numbers, so their results are always looked at.
+RISKY = STEEP | _names(
+    "exp log log1p logit lgamma digamma erfinv rsqrt square reciprocal div remainder fmod atanh sinh cosh "
+    "var mean prod cumprod cov corrcoef softmax log_softmax attention batch_norm "
+    "cross_entropy kl_div mse_loss smooth_l1_loss huber_loss tensor empty"
+)
 # Take a number to write: this is how masks and placeholders get in.
 WRITERS = _names("full fill masked_fill index_fill where scatter pad assign")
 ARITHMETIC = _names("add sub mul")
 LAYERS = _names("linear convolution lstm gru rnn_tanh lstm_cell gru_cell")
-# Only move, pick or add numbers, so that their derivative is finite whatever they are given.
-LINEAR = WRITERS | _names(
-    "add sub neg sum mean cumsum cast tensor empty clone contiguous reshape flatten repeat repeat_interleave tile "
-    "cat concat concatenate stack hstack vstack flip roll gather index_select masked_select take_along_dim "
-    "scatter_add index_add max min amin maximum minimum topk sort clamp clip clamp_min clamp_max abs relu"
+# Only move numbers about: a report need not mention them.
+MOVERS = _names(
+    "cast clone contiguous reshape flatten repeat repeat_interleave tile cat concat concatenate stack hstack vstack "
+    "flip roll gather index_select masked_select take_along_dim"
 )
-CARRIERS = (LINEAR - WRITERS - RISKY - ARITHMETIC - {"cast"}) | _names(
-    "matmul baddbmm outer addcdiv addcmul lerp logsumexp logaddexp tanh sigmoid softplus elu gelu silu leaky_relu sin cos "
-    "layer_norm group_norm l1_loss binary_cross_entropy_with_logits"
+# Move, pick or add numbers, so that their derivative is finite whatever they are given.
+LINEAR = (
+    MOVERS
+    | WRITERS
+    | _names(
+        "add sub neg sum mean cumsum tensor empty scatter_add index_add max min amin maximum minimum topk sort "
+        "clamp clip clamp_min clamp_max abs relu"
+    )
 )
-KNOWN = RISKY | WRITERS | ARITHMETIC | LAYERS | CARRIERS | {"cast"}
+_SMOOTH = _names(
+    "matmul baddbmm outer addcdiv addcmul lerp logsumexp logaddexp tanh sigmoid softplus elu gelu silu leaky_relu "
+    "sin cos layer_norm group_norm l1_loss binary_cross_entropy_with_logits"
+)
+KNOWN = RISKY | ARITHMETIC | LAYERS | LINEAR | _SMOOTH
 # Where a mask's -inf turns into NaN, or into the only number left.
 SPOIL_MASKS = _names("sub mul max matmul")
+# An entry of the result comes from many of the input, even when the shapes agree.
+REDUCTIONS = LAYERS | _names("softmax log_softmax matmul cumsum cumprod batch_norm layer_norm attention")
 
 
 def canonical(spelling: str) -> str:

@@ -1,6 +1,5 @@
 """One watch over one process: installs the hooks, and decides what happens when one of them finds harm."""
 
-import gc
 import os
 import sys
 import threading
@@ -11,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from surefoot.errors import UsageError
@@ -30,6 +28,7 @@ from surefoot.guard.incidents import FORMAT, Incident, IncidentLog, render
 from surefoot.guard.options import Options
 from surefoot.guard.patches import Patches
 from surefoot.guard.report import build_incident
+from surefoot.guard.snapshots import sound_state
 from surefoot.guard.symptoms import Symptoms
 from surefoot.guard.trace import Tracer
 from surefoot.guard.tracker import Tracker
@@ -100,9 +99,8 @@ class Watcher:
             self.installed = False
             self.patches.undo()
             place = traceback.extract_tb(error.__traceback__)[-1]
-            self.say(
-                f"the guard failed ({error!r} at {Path(place.filename).name}:{place.lineno}). The run goes on unwatched."
-            )
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            self.say(f"the guard failed ({error!r} at {where}). The run goes on unwatched.")
             return None
         finally:
             self.busy = was_busy or not self.installed
@@ -168,7 +166,7 @@ class Watcher:
             error = error.__cause__ or error.__context__
         if self.stopped is None and not seen:
             try:
-                self.shield(self.updates.judge_weights_by_hand)
+                self.shield(self.updates.judge_weights, list(self.weights()))
             except Stop:
                 return self.stopped
         self.shield(self._log.flush)
@@ -210,7 +208,7 @@ class Watcher:
 
     def _record_stop(self, case: Case, spent: bool = False) -> None:
         incident = self._incident(case)
-        state = self._sound_state()
+        state = sound_state(self.updates.parameters(), list(self.updates.learners))
         incident.action = f"Stopped, after {self.recoveries} recoveries." if spent else "Stopped."
         if state:
             incident.action += f" The last sound weights and optimiser state are in {SOUND_STATE}."
@@ -232,7 +230,7 @@ class Watcher:
         incident, name = self._recovered[key]
         incident.evidence["recovered_after_updates"].append(case.update)
         if first:
-            self._store(incident, name, self._sound_state())
+            self._store(incident, name, sound_state(self.updates.parameters(), list(self.updates.learners)))
             incident.tensors = {}
         else:
             self._log.record(incident, name)
@@ -248,31 +246,6 @@ class Watcher:
             incident.action += f" The evidence could not be saved: {error}."
         sys.stdout.flush()
         print(f"\n{render(incident, _short(folder))}\n", file=sys.stderr, flush=True)
-
-    def _sound_state(self) -> dict[str, Tensor]:
-        """The state dict of each network that is being trained, and each optimiser's state, if all weights are sound."""
-        trained = {id(weight): weight for weight in self.updates.parameters()}
-        if not trained or any(values.flaw(weight) for weight in trained.values()):
-            return {}
-        modules = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
-        modules = [each for each in modules if "_parameters" in vars(each)]
-        inner = {id(child) for module in modules for child in module.children()}
-        roots = [each for each in modules if id(each) not in inner and any(id(p) in trained for p in each.parameters())]
-        state, names = {}, {}
-        for number, root in enumerate(roots):
-            for name, tensor in values.named_tensors(root, f"{type(root).__name__}{number or ''}"):
-                state[name], names[id(tensor)] = tensor, name
-        for number, weight in enumerate(weight for weight in trained.values() if id(weight) not in names):
-            state[f"parameter{number}"], names[id(weight)] = weight, f"parameter{number}"
-        for number, optimizer in enumerate(self.updates.learners):
-            for weight, entries in optimizer.state.items():
-                prefix = f"{type(optimizer).__name__}{number or ''}.{names.get(id(weight), id(weight))}"
-                state.update(values.named_tensors(entries, prefix))
-        return {
-            name: tensor
-            for name, tensor in state.items()
-            if type(tensor) in values.PLAIN and values.flaw(tensor) != values.NAN
-        }
 
     def _warn(self, warning: Incident) -> None:
         if not any((known.cause, known.origin) == (warning.cause, warning.origin) for known in self.warnings):

@@ -1,5 +1,6 @@
 """Hooks on NumPy: its floating-point errors, and the arrays that it builds from Python's numbers."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -196,10 +197,10 @@ def _event(operator: str, error: str, spot: Spot, inputs: list[Any]) -> Event:
     for position, lineage in enumerate(spot.lineages[: len(inputs)]):
         known = inputs[position] is not syntax.UNKNOWN and values.flaw(inputs[position]) != NAN
         event.operands.append((describe(inputs[position], lineage) if known else None) or Operand.unseen(lineage))
-    if error != "overflow" and event.operands and operator in ("div", "log", "reciprocal"):
-        if kind == INF or (operator == "div" and not any(x.peak == float("inf") for x in event.operands)):
-            for operand in event.operands if kind == NAN else event.operands[-1:]:
-                operand.culprit = 0.0  # the error itself says so
+    by_zero = error == "divide by zero" or (kind == NAN and operator == "div" and event.peak < math.inf)
+    if by_zero and operator in ("div", "log", "reciprocal"):
+        for operand in event.operands if kind == NAN else event.operands[-1:]:
+            operand.culprit = 0.0  # the error itself says so
     if spot.float16:
         event.dtype = "float16"
     return event

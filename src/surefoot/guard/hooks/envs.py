@@ -111,7 +111,7 @@ class EnvHooks:
         space = vars(env).get("action_space") or inspect.getattr_static(env, "action_space", None)
         if isinstance(high := getattr(space, "high", None), np.ndarray):
             low, high = values.value_range([space.low, high])  # type: ignore[union-attr]
-            self._history.action_bound = max(self._history.action_bound or 0.0, -low, high)
+            self._history.action_bound = max(self._history.action_bound, -low, high)
         observation = outcome[0] if isinstance(outcome, tuple) and outcome else outcome
         self._look_at_output(MethodType(method, env), observation, 0, since)
         if (total := self._returns.pop(id(env), None)) is not None:

@@ -36,7 +36,6 @@ _THOROUGH_UPDATES = 3
 _CALM_UPDATES = 48  # before leaving the alert tier: switching is not free, so it should not flap
 _ORDINARY_INPUT = 1e4
 _HALF = torch.float16
-_KEEP_MASKS = ("sub", "add", "log_softmax", "cast")  # a mask passes through these at every step, and stays -inf
 
 
 class OperatorHooks:
@@ -75,10 +74,10 @@ class OperatorHooks:
     def updated(self) -> None:
         update = self._tracker.ledger.update
         self._thorough = self._thorough and update <= self._last_alarm + _THOROUGH_UPDATES
-        if self._following and not self._thorough and update > self._last_tag + _CALM_UPDATES:
-            if not self._tracker.has_tags:
-                self._alert.remove()
-                self._following = False
+        calm = not self._thorough and update > self._last_tag + _CALM_UPDATES
+        if self._following and calm and not self._tracker.has_tags:
+            self._alert.remove()
+            self._following = False
 
     def _heard_of(self, trail: Trail) -> None:
         if trail.masks:
@@ -135,12 +134,10 @@ class OperatorHooks:
             result = original(*args, **kwargs)
             if is_dynamo_compiling() or watcher.busy or len(args) < 2:
                 return result
-            if (weight := id(args[1])) not in hidden:
-                if weight not in known or not within(args[0], ordinary) or args[0].requires_grad:
-                    watcher.shield(self._look_at_input, operator, args)
-            if self._following or (
-                type(result) is Tensor and result.dtype is _HALF and not within(result, self._finite)
-            ):
+            data, weight = args[0], id(args[1])
+            if weight not in hidden and (weight not in known or not within(data, ordinary) or data.requires_grad):
+                watcher.shield(self._look_at_input, operator, args)
+            if self._following or (getattr(result, "dtype", None) is _HALF and not within(result, self._finite)):
                 watcher.shield(self._follow, operator, args, kwargs, result)
             return result
 
@@ -149,6 +146,7 @@ class OperatorHooks:
     def _wrap_ordinary(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
         watcher, finite, masks, attribute = self._watcher, self._finite, self._masks, self._tracker.attribute
         multiplies, arithmetic = operator.name == "mul", operator.name in vocabulary.ARITHMETIC
+        keeps_masks = operator.name == "sub"
         spoils_masks, writes = operator.name in vocabulary.SPOIL_MASKS, operator.name in vocabulary.WRITERS
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -173,17 +171,17 @@ class OperatorHooks:
                     else:
                         watcher.shield(self._look_at_constant, operator, args, kwargs, target, place)
                     return result
+            delicate = target.dtype is _HALF or (spoils_masks and self._masked)
             if self._following or (
-                (target.dtype is _HALF or (spoils_masks and self._masked)) and not within(target, finite)
+                delicate and not within(target, finite) and not (keeps_masks and self._passes_mask(args, target))
             ):
-                if not (operator.name in _KEEP_MASKS and self._passes_mask(args, target)):
-                    watcher.shield(self._follow, operator, args, kwargs, target)
+                watcher.shield(self._follow, operator, args, kwargs, target)
             return result
 
         return call
 
     def _passes_mask(self, args: Arguments, result: Tensor) -> bool:
-        """Hand a mask's tag on, if that is all there is to do: the result holds no NaN."""
+        """Hand a mask's tag on, if that is all there is to do. At every step one passes through a normalisation."""
         if self._following or not args or type(args[0]) is not Tensor or waits(result) or result.dtype is _HALF:
             return False
         try:
@@ -327,7 +325,9 @@ def _before_writing(args: Arguments) -> Arguments:
 
 
 def _allocated_by_user(tensor: Tensor) -> bool:
-    """torch's own layers set what they allocate, and the system hands out large blocks zeroed."""
-    frame = next((each for each in frames.stack() if not frames.is_guards(each.f_code.co_filename)), None)
-    by_user = frame is not None and frames.is_users(frame.f_code.co_filename)
+    """torch's own layers set what they allocate (except in to_empty), and the system hands out large blocks zeroed."""
+    callers = [frame.f_code for frame in frames.stack() if not frames.is_guards(frame.f_code.co_filename)]
+    by_user = any(frames.is_users(code.co_filename) for code in callers[:1]) or any(
+        code.co_name == "to_empty" for code in callers
+    )
     return by_user and not waits(tensor) and tensor.numel() <= 16 * MAX_SAVED_NUMBERS

@@ -3,6 +3,7 @@
 import inspect
 import math
 import random
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
 
 _SCALES = ("scale", "std", "scale_tril", "covariance_matrix", "precision_matrix", "cov_diag")
+_SCALES += ("concentration", "concentration1", "concentration0", "rate")
 _ROLES = {"input": "probs", "p": "probs", "pvals": "probs", "weights": "probs", "mean": "loc"} | dict.fromkeys(
     _SCALES, "scale"
 )
@@ -42,6 +44,9 @@ FUNCTIONS = [
 ]
 _UNNORMALISED = ("torch.multinomial", "torch.Tensor.multinomial", "random.choices")  # any weights will do
 _ENTRYWISE = ("bernoulli", "binomial", "binary_cross_entropy", "Bernoulli", "Binomial", "Geometric")
+_SHORT = (torch.float16, torch.bfloat16)
+# How torch, NumPy and Python word a complaint about values. One about a shape or a type is the program's own error.
+_ABOUT_VALUES = re.compile(r"invalid|sum|negative|nan|[<>]|between|finite|than zero|non-zero|support", re.IGNORECASE)
 _ENTROPY_EVERY = 61  # prime, so as not to fall in step with an episode
 
 
@@ -56,9 +61,9 @@ class SamplerHooks:
         for owner, path, name, names in FUNCTIONS:
             patches.wrap(owner, name, partial(self._wrap_function, f"{path}.{name}", names))
         for cls in {cls for cls in vars(distributions).values() if isinstance(cls, type)}:
-            if issubclass(cls, distributions.Distribution) and isinstance(vars(cls).get("arg_constraints"), dict):
-                if cls.arg_constraints and "__init__" in vars(cls):
-                    patches.wrap(cls, "__init__", partial(self._wrap_distribution, cls))
+            constraints = vars(cls).get("arg_constraints")
+            if isinstance(constraints, dict) and constraints and "__init__" in vars(cls):
+                patches.wrap(cls, "__init__", partial(self._wrap_distribution, cls))
         patches.wrap(distributions.Distribution, "_validate_sample", self._wrap_validation)
         generator = self._watched_generator(np.random.Generator)
         patches.set(np.random, "Generator", generator)
@@ -95,13 +100,13 @@ class SamplerHooks:
             if is_dynamo_compiling() or watcher.busy:
                 return original(*args, **kwargs)
             # On a device, a bad probability trips an assertion that takes the evidence, and the process, with it.
-            if args and type(args[0]) is Tensor and waits(args[0]) and names[0] == "input":
-                if watcher.shield(_invalid_on_device, args[0], discrete):
-                    watcher.stop_for(watcher.shield(refusal, args, kwargs, False))
+            on_device = names[0] == "input" and args and type(args[0]) is Tensor and waits(args[0])
+            if on_device and watcher.shield(_invalid_on_device, args[0], discrete):
+                watcher.stop_for(watcher.shield(refusal, args, kwargs, False))
             try:
                 result = original(*args, **kwargs)
             except (ValueError, RuntimeError) as error:
-                watcher.stop_if_uncaught(error, watcher.shield(refusal, args, kwargs, False))
+                self._refused(error, refusal, args, kwargs, False)
                 raise
             if discrete:
                 self._samples += 1
@@ -131,7 +136,7 @@ class SamplerHooks:
             try:
                 original(made, *args, **kwargs)
             except (ValueError, RuntimeError) as error:
-                watcher.stop_if_uncaught(error, watcher.shield(refusal, made, args, kwargs, False))
+                self._refused(error, refusal, made, args, kwargs, False)
                 raise
             if continuous:
                 watcher.shield(self._look_at_gaussian, made)
@@ -158,23 +163,25 @@ class SamplerHooks:
             try:
                 original(distribution, value)
             except ValueError as error:
-                self._watcher.stop_if_uncaught(error, self._watcher.shield(refusal, distribution, value))
+                self._refused(error, refusal, distribution, value)
                 raise
 
         return _validate_sample
 
+    def _refused(self, error: Exception, refusal: Callable[..., Any], *args: Any) -> None:
+        if _ABOUT_VALUES.search(str(error)):
+            self._watcher.stop_if_uncaught(error, self._watcher.shield(refusal, *args))
+
     def _look_at_gaussian(self, made: Any) -> None:
         if torch._C._get_tracing_state():
             return
-        if within(loc := vars(made).get("loc"), self._ordinary):
-            self._history.saw_action(0.0)
-        elif readable(loc):
+        if not within(loc := vars(made).get("loc"), self._ordinary) and readable(loc):
             self._tracker.when_read(loc, self._judge_mean)
         self.look_at_scale(vars(made).get("scale"))
 
     def _judge_mean(self, low: float, high: float) -> None:
-        self._history.saw_action(peak := max(-low, high))
-        if peak > HUGE:
+        if HUGE < (peak := max(-low, high)) < math.inf:
+            self._history.mean_peak = max(self._history.mean_peak, peak)
             self._watcher.operators.be_thorough()
 
     def look_at_scale(self, scale: Any) -> None:
@@ -212,6 +219,9 @@ class SamplerHooks:
                 entrywise = sampler.endswith(_ENTRYWISE)
                 refused.sum_error = max(operand.high - 1, 0.0) if entrywise else float(abs(totals - 1).max())
                 refused.empty_row = not entrywise and role == "probs" and operand.low >= 0 and bool((totals == 0).any())
+                refused.coarse = any(
+                    torch.equal(exact := torch.tensor(array), exact.to(short).double()) for short in _SHORT
+                )
                 refused.recomputed_is_valid = self._corrupted(value, operand.low)
             if not _at_fault(refused, kind, sampler, certain):
                 continue

@@ -1,6 +1,5 @@
 """Hooks on loading and saving: bad weights must not come in unnoticed, nor replace sound ones on disk."""
 
-import math
 import os
 import shutil
 from collections.abc import Callable
@@ -67,7 +66,7 @@ class SavingHooks:
         file = f" in {Path(source).name}" if isinstance(source, str | os.PathLike) else ""
         trail = None
         for name, tensor in values.named_tensors(loaded):
-            if _is_ruined(tensor):
+            if values.is_ruined(tensor):
                 trail = trail or self._born_of_loading(f"{name or 'The tensor'}{file}", tensor)
                 self._tracker.tag(tensor, trail)
 
@@ -87,9 +86,9 @@ class SavingHooks:
     def _judge_loaded(self, owner: Module | Optimizer, given: Any) -> None:
         state = owner if isinstance(owner, Module) else {"optimiser state": list(owner.state.values())}
         for name, tensor in values.named_tensors(state):
-            if not _is_ruined(tensor):
+            if not values.is_ruined(tensor):
                 continue
-            sources = (self._tracker.tagged(part) for _, part in values.named_tensors(given) if _is_ruined(part))
+            sources = (self._tracker.tagged(part) for _, part in values.named_tensors(given) if values.is_ruined(part))
             trail = next(filter(None, sources), None)
             if trail is None or trail.source.operator == "load":  # otherwise a live network was copied, bad already
                 trail = self._born_of_loading(trail.events()[0].detail if trail else name, tensor)
@@ -108,7 +107,7 @@ class SavingHooks:
         return save
 
     def _before_saving(self, saved: Any, target: Any) -> None:
-        bad = {name: tensor for name, tensor in values.named_tensors(saved) if _is_ruined(tensor)}
+        bad = {name: tensor for name, tensor in values.named_tensors(saved) if values.is_ruined(tensor)}
         if not bad:
             return
         path = Path(target) if isinstance(target, str | os.PathLike) else None
@@ -124,9 +123,3 @@ class SavingHooks:
             self._watcher.say(
                 f"{next(iter(bad))} is not finite in what is being saved to {path}. Kept the old file as {spare.name}."
             )
-
-
-def _is_ruined(tensor: Tensor) -> bool:
-    """NaN or +inf. Masks are stored as -inf."""
-    high = values.value_range(tensor)[1]
-    return math.isnan(high) or high == math.inf

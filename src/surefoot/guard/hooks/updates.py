@@ -162,7 +162,7 @@ class UpdateHooks:
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if not is_compiling():
             self._watcher.busy = False
-            self._watcher.shield(self._judge_weights, optimizer)
+            self._watcher.shield(self._judge_step, optimizer)
 
     def _learner(self, optimizer: Optimizer) -> Learner:
         learner, count = self.learners.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
@@ -219,7 +219,7 @@ class UpdateHooks:
         event.dtype = "float16" if self._history.float16 else ""
         return self._ledger.note(event)
 
-    def _judge_weights(self, optimizer: Optimizer) -> None:
+    def _judge_step(self, optimizer: Optimizer) -> None:
         learner = self._learner(optimizer)
         if math.isfinite(largest := self._keep(optimizer, learner)):
             self._finish_update(learner, largest)
@@ -266,7 +266,7 @@ class UpdateHooks:
                 return
             self._by_hand = self._by_hand or Learner([], max(largest, 1.0), Snapshot([]))
             self._by_hand.parameters = leaves
-            self.judge_weights_by_hand()
+            self.judge_weights(leaves)
             given = [part for part in gradients or (leaf.grad for leaf in leaves) if readable(part)]
             self._by_hand.gradient_peak = peak(given)
             if not math.isfinite(self._by_hand.gradient_peak):
@@ -276,14 +276,11 @@ class UpdateHooks:
                     self._tracker.tag(part, self._by_hand_blame)
             self._finish_update(self._by_hand, largest)
 
-    def judge_weights_by_hand(self) -> None:
-        weights = self._by_hand.parameters if self._by_hand and not self._has_optimizer else []
-        if bad := [
-            weight for weight in weights if values.flaw(weight) == NAN or values.value_range(weight)[1] == math.inf
-        ]:
-            self._watcher.bad_weight(
-                bad[0], self._by_hand_blame or self._tracker.trail_of(bad[0], values.flaw(bad[0]) or NAN)
-            )
+    def judge_weights(self, weights: list[Tensor]) -> None:
+        """For weights that may have changed outside any optimiser's step."""
+        for weight in filter(values.is_ruined, weights):
+            trail = self._by_hand_blame or self._tracker.trail_of(weight, values.flaw(weight) or NAN)
+            self._watcher.bad_weight(weight, trail)
 
     def parameters(self) -> list[Tensor]:
         learners = [*self.learners.values(), *filter(None, [self._by_hand])]
@@ -293,7 +290,8 @@ class UpdateHooks:
 def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored: bool) -> None:
     group = next(group for group in optimizer.param_groups if any(part is weight for part in group["params"]))
     name, settings = type(optimizer).__name__, {key: value for key, value in group.items() if key != "params"}
-    event.detail = f"{name} ({', '.join(f'{key}={number(float(settings[key]))}' for key in ('lr', 'eps') if type(settings.get(key)) is float)})"
+    shown = [f"{key}={number(settings[key])}" for key in ("lr", "eps") if isinstance(settings.get(key), float)]
+    event.detail = f"{name} ({', '.join(shown)})"
     if restored and readable(weight.grad) and getattr(torch.optim, name, None) is type(optimizer):
         state = {f"state.{key}": value for key, value in optimizer.state[weight].items()}
         event.call = Call(f"torch.optim.{name}", (weight, weight.grad), settings | state).copy()
