@@ -18,6 +18,7 @@ _PUBLIC = {
     "watch": "surefoot.guard",
     "parallel_env": "surefoot.tasks.pettingzoo",
     "Config": "surefoot.config.schema",
+    "LossInputs": "surefoot.training.objective",
     "BatchEnv": "surefoot.envs.batch",
     "Group": "surefoot.envs.batch",
     "check_env": "surefoot.envs.contract",

@@ -6,13 +6,10 @@ from torch import Tensor
 MAX_LOG_RATIO = 20.0
 
 
-def reinforce(log_prob: Tensor, returns: Tensor, baseline: Tensor) -> Tensor:
-    """-log pi(a) * (G - b), for Monte Carlo returns G (Williams 1992)."""
-    return policy_gradient(log_prob, returns - baseline)
-
-
 def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
-    """A2C's policy loss, -log pi(a) * A (Mnih et al. 2016)."""
+    """-log pi(a) * A: REINFORCE if A is a Monte Carlo return less a baseline (Williams 1992), A2C if it is
+    bootstrapped from a critic (Mnih et al. 2016).
+    """
     # [B, 1] times [B] would broadcast to [B, B], and no action would get its own credit.
     if log_prob.shape != advantage.shape:
         raise ValueError(f"log_prob is {list(log_prob.shape)} but advantage is {list(advantage.shape)}")

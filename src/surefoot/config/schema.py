@@ -12,11 +12,12 @@ from surefoot.config.parameters import Lessons
 FORMAT = 1
 MAX_ENVS = 2**22
 MAX_WIDTH = 2**14
+_POINTS: TypeAdapter[Any] = TypeAdapter(NonNegative | list[tuple[Whole, NonNegative]], config={"allow_inf_nan": False})
 
 
 def _schedule(value: Any) -> float | list[tuple[int, float]]:
     try:
-        points = TypeAdapter(NonNegative | list[tuple[Whole, NonNegative]]).validate_python(value)
+        points = _POINTS.validate_python(value)
     except ValidationError:
         raise ValueError("should be a number from 0 up, or a list of [step, number] points") from None
     if isinstance(points, list) and (not points or any(a[0] >= b[0] for a, b in itertools.pairwise(points))):

@@ -20,7 +20,21 @@ SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 BLOCK = 8 if SIMULATED else 128  # The simulator starts a Python thread for each CUDA thread.
 
 rule: Rule  # Filled in by `rebind`.
-_device_function = cuda.jit(device=True)
+
+
+@cuda.jit(device=True)
+def _lesser(a: Any, b: Any) -> Any:
+    return b if b < a else a
+
+
+@cuda.jit(device=True)
+def _greater(a: Any, b: Any) -> Any:
+    return b if b > a else a
+
+
+def _device_function(function: Rule) -> Rule:
+    # Numba 0.68 defines min and max with *args, which its own CUDA target cannot compile.
+    return cuda.jit(rebind(function, min=_lesser, max=_greater), device=True)
 
 
 def _each_env(s: Any, o: Any, mask: Array, first: int, agents: int) -> None:

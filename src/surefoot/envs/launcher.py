@@ -1,9 +1,11 @@
 """Compiles a simulator's rules with Numba, for CPU threads or for CUDA.
 
-A rule is a plain function without decorators. It may call `math` and other plain functions by their global names,
-and may not allocate. `s` is a NamedTuple of arrays and `o` a NamedTuple of numbers. A phase is a rule over one env,
-`(s, o, e)`, or over one agent, `(s, o, e, a)`. A per-agent phase writes only its own row, and reads nothing that the
-same phase writes in another, because on a GPU all agents run at once.
+A rule is a plain function without decorators. It may call `math`, `min` and `max` of two numbers, and other plain
+functions by their global names, and may not allocate.
+
+`s` is a NamedTuple of arrays and `o` a NamedTuple of numbers. A phase is a rule over one env, `(s, o, e)`, or over
+one agent, `(s, o, e, a)`. A per-agent phase writes only its own row, and reads nothing that the same phase writes in
+another, because on a GPU all agents run at once.
 """
 
 import contextlib

@@ -25,6 +25,7 @@ class MetricsLog:
         self._lines.seek(self._lines.truncate(min(size, self._lines.tell())))
         self._board = RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}").open("wb"))
         self._board_time = -math.inf
+        self._unshown: dict[str, Any] = {}
         self._event(file_version="brain.Event:2")
         self._event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -36,17 +37,21 @@ class MetricsLog:
         kept = {key: value for key, value in row.items() if not isinstance(value, float) or math.isfinite(value)}
         self._lines.write(json.dumps({"format": FORMAT, **kept}).encode() + b"\n")
         self._lines.flush()
+        self._unshown |= {key: value for key, value in kept.items() if isinstance(value, int | float)}
         if time.monotonic() - self._board_time >= BOARD_SECONDS or "eval/return" in kept:
-            self._board_time = time.monotonic()
-            scalars = {key: value for key, value in kept.items() if isinstance(value, int | float) and key != "step"}
-            values = [Summary.Value(tag=key, simple_value=value) for key, value in scalars.items()]
-            self._event(step=row["step"], summary=Summary(value=values))
+            self._show()
+
+    def _show(self) -> None:
+        latest, self._unshown, self._board_time = self._unshown, {}, time.monotonic()
+        if step := latest.pop("step", None):
+            values = [Summary.Value(tag=key, simple_value=value) for key, value in latest.items()]
+            self._event(step=step, summary=Summary(value=values))
 
     def _event(self, **fields: Any) -> None:
         self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self._board.flush()
 
     def close(self) -> None:
-        for file in (self._lines, self._board):
-            with contextlib.suppress(OSError):  # Every write was flushed, so a full disk has been reported.
-                file.close()
+        for finish in (self._show, self._lines.close, self._board.close):
+            with contextlib.suppress(OSError):  # Every row was flushed, so a full disk has been reported.
+                finish()

@@ -37,8 +37,9 @@ class Training:
         self.reporter = Reporter(config.guard, self.progress, self.display.warn)
         sources.require_device(config.device)
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
-        # Envs that cannot be saved get new seeds on resume, so that they do not replay their first episodes.
-        env = sources.make_env(config, sources.derive_seed(config.seed, "training", self.progress.steps))
+        # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
+        restarts_at = 0 if resumed is None or self.state["trainer"]["episodes"] else resumed.step
+        env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
         stack.callback(env.close)
         self.trainer = OnPolicy(config, env, self.reporter, resuming=resumed is not None)
         self.evaluator = None

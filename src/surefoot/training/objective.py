@@ -83,7 +83,7 @@ class Objective:
             return loss, torch.stack(terms) @ weight
 
     def _policy_loss(self, log_prob: Tensor, batch: Batch, clip_range: Tensor) -> Tensor:
-        if self._algorithm.name in ("a2c", "reinforce"):
+        if self._algorithm.name in ("a2c", "reinforce"):  # They differ in how `make_batch` estimates the advantage.
             return losses.policy_gradient(log_prob, batch["advantage"])
         return losses.clipped_surrogate(log_prob, batch["log_prob"], batch["advantage"], clip_range)
 

@@ -1,6 +1,7 @@
 """How far a run has come, when it is done, and where its time goes."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,7 +37,8 @@ class Progress:
         return self.warm_steps / self.warm_seconds if self.warm_steps else self.steps / (self.seconds or 1)
 
     def add_returns(self, returns: list[float]) -> None:
-        self.recent_returns = (self.recent_returns + returns[-RECENT_EPISODES:])[-RECENT_EPISODES:]
+        finite = filter(math.isfinite, returns[-RECENT_EPISODES:])  # Without the guard, they may not be.
+        self.recent_returns = [*self.recent_returns, *finite][-RECENT_EPISODES:]
 
     def share_done(self, config: Config) -> float | None:
         """Toward the nearest limit on steps or time, if there is one."""
