@@ -58,7 +58,8 @@ class Bridge:
         self.env.step()
 
     def report(self) -> tuple[dict[str, Any], Arrays]:
-        behaviors, arrays = {}, {}
+        behaviors: dict[str, Any] = {}
+        arrays: Arrays = {}
         for name, spec in self.env.behavior_specs.items():
             behaviors[name] = {
                 "shapes": [list(observation.shape) for observation in spec.observation_specs],

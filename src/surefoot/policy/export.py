@@ -6,6 +6,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,19 +71,19 @@ def _quietly() -> Iterator[None]:
 def _convert(graph: Graph) -> bytes:
     case = _draw_case(graph.policy, TRACED_ROWS)
     inputs, outputs = graph.inputs(case), graph.outputs(graph.expected(case))
-    tensors, names = tuple(inputs.values()), {"input_names": list(inputs), "output_names": list(outputs)}
+    tensors = tuple(inputs.values())
+    options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs), "verbose": False}
     if graph.opset >= 18 and torch.__version__ >= "2.9":
         batch = torch.export.Dim("batch")
-        free = (tuple({0: batch} for _ in tensors),)
-        program = torch.onnx.export(
-            graph, tensors, dynamic_shapes=free, opset_version=graph.opset, verbose=False, **names
-        )  # type: ignore[arg-type]
-        return program.model_proto.SerializeToString()  # type: ignore[union-attr]
+        options |= {"dynamic_shapes": (tuple({0: batch} for _ in tensors),), "opset_version": graph.opset}
+        program: Any = torch.onnx.export(graph, tensors, **options)
+        return program.model_proto.SerializeToString()
     # torch's current exporter writes nothing below opset 18, and older torch has only this one.
     batched = [name for name, value in (inputs | outputs).items() if len(value) == TRACED_ROWS]
-    file, axes = io.BytesIO(), {name: {0: "batch"} for name in batched}
-    older = {"dynamo": False} if torch.__version__ >= "2.5" else {}
-    torch.onnx.export(graph, tensors, file, dynamic_axes=axes, opset_version=min(graph.opset, 17), **names, **older)  # type: ignore[arg-type]
+    options |= {"dynamic_axes": {name: {0: "batch"} for name in batched}, "opset_version": min(graph.opset, 17)}
+    file: Any = io.BytesIO()
+    options |= {"dynamo": False} if torch.__version__ >= "2.5" else {}
+    torch.onnx.export(graph, tensors, file, **options)
     model = import_extra("onnx", "onnx").load_from_string(file.getvalue())
     for node in model.graph.node:  # It writes `movedim`'s negative axes as they are, which ONNX forbids.
         for order in (attribute.ints for attribute in node.attribute if attribute.name == "perm"):

@@ -73,7 +73,9 @@ class Graph(nn.Module):
             arrays[VECTOR] = next(iter(arrays.values())).flatten(1)[:, :0].float()
         features, memory = self.policy.actor(Inputs(arrays, recurrence=None if memory is None else Recurrence(memory)))
         scores = self.policy.head(features)
-        greedy, sampled, start = [], [], 0
+        greedy: list[Tensor] = []
+        sampled: list[Tensor] = []
+        start = 0
         for count in self.acted.choices:
             logits = scores[:, start : start + count]
             noisy = logits - (-torch.rand_like(logits).clamp(*_OPEN_INTERVAL).log()).log()

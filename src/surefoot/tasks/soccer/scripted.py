@@ -66,7 +66,7 @@ def go_to(s: Arrays, e: int, a: int, x: float, z: float) -> None:
     slide = TICKS_PER_STEP * COAST
     after_run = length(ahead - push(run, 0)[0] * slide, left)
     after_sidestep = length(ahead, left - push(0, sidestep)[1] * slide)
-    best = min(length(ahead, left), after_run, after_sidestep)
+    best = min(length(ahead, left), min(after_run, after_sidestep))  # CUDA's min takes only two numbers.
     s.action[e, a, RUN] = run if after_run == best else 0
     s.action[e, a, SIDESTEP] = sidestep if after_sidestep == best and after_run != best else 0
 
