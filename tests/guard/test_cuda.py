@@ -1,6 +1,5 @@
 """On a device, checks are queued and read together. `queued` runs the same path on the CPU, for machines with none."""
 
-import inspect
 import warnings
 
 import pytest
@@ -11,7 +10,7 @@ import surefoot
 from surefoot.guard import values
 from surefoot.guard.incidents import read_incident
 from surefoot.guard.trace import diagnose
-from tests.guard.faults import LOSSES, line_of
+from tests.guard.programs import LOSSES, line_of, stopped, train
 
 
 @pytest.fixture(params=["queued", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -21,24 +20,6 @@ def device(request, monkeypatch):
     monkeypatch.setattr(values, "_AT_HAND", "is_cuda")
     monkeypatch.setattr("surefoot.guard.glance._MAX_BYTES", -1)
     return "cpu"
-
-
-def train(loss_of, device, updates=3, spoil=lambda inputs: inputs):
-    torch.manual_seed(0)
-    net = nn.Linear(3, 4).to(device)
-    optimizer = torch.optim.Adam(net.parameters(), 1e-2)
-    for _ in range(updates):
-        optimizer.zero_grad()
-        loss_of(net(spoil(torch.randn(5, 3).to(device)))).backward()
-        nn.utils.clip_grad_norm_(net.parameters(), 1.0)
-        optimizer.step()
-    return net
-
-
-def stopped(tmp_path, program, **options):
-    with pytest.raises(surefoot.NumericalFault), surefoot.watch(tmp_path, **options):
-        program()
-    return read_incident(tmp_path / "incidents" / "0001")
 
 
 def masked_loss(out):
@@ -69,7 +50,7 @@ def test_a_bad_input_is_a_bad_observation(tmp_path, device):
         return inputs / (inputs * 0)
 
     incident = stopped(tmp_path, lambda: train(torch.sum, device, spoil=spoil))
-    assert (incident.cause, incident.origin.line) == ("bad-observation", inspect.getsourcelines(spoil)[1] + 1)
+    assert (incident.cause, incident.origin.line) == ("bad-observation", line_of(spoil) + 1)
 
 
 def test_a_sampler_is_stopped_before_it_can_trip_a_device_assertion(tmp_path, device):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from surefoot.guard.trace import diagnose
-from tests.guard.faults import LOSSES, line_of
+from tests.guard.programs import LOSSES, line_of
 
 
 def diagnose_loss(loss_of, inputs=None):

@@ -23,7 +23,7 @@ class Actor(nn.Module):
 
 actor = Actor()
 optimizer = torch.optim.Adam(actor.parameters(), 1e-2)
-for update in range(200):
+for _ in range(200):
     action, log_p = actor(torch.randn(16, 2) * 0.05)
     optimizer.zero_grad()
     (0.01 * log_p.exp() + (action - 1.5).square()).mean().backward()

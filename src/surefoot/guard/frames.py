@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,12 @@ def calling_frame() -> FrameType | None:
 
 def user_line() -> Origin | None:
     frame = user_frame()
-    return _origin(frame.f_code.co_filename, frame.f_lineno) if frame else None
+    return _origin(file_of(frame.f_code, frame.f_globals), frame.f_lineno) if frame else None
+
+
+def file_of(code: CodeType, names: dict[str, Any]) -> str:
+    """cloudpickle blanks the file name of a function that it sends to a worker, but keeps its module's."""
+    return names.get("__file__", code.co_filename) if code.co_filename == "<dynamic-code>" else code.co_filename
 
 
 _origin = cache(Origin)

@@ -1,6 +1,7 @@
 """Replaces attributes of other libraries in a way that they do not notice, and puts them back."""
 
 import ctypes
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -50,11 +51,7 @@ class MethodStandIn(StandIn):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return _itself, (self.__wrapped__,)  # for classes that cloudpickle sends to a worker whole
-
-
-def _itself(function: Any) -> Any:
-    return function
+        return operator.getitem, ([self.__wrapped__], 0)  # a class that is pickled whole must load without surefoot
 
 
 def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> Any:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from surefoot.guard.frames import is_relay, is_traceable, local_names
+from surefoot.guard.frames import file_of, is_relay, is_traceable, local_names
 from surefoot.guard.incidents import Origin
 
 UNKNOWN: Any = object()
@@ -136,7 +136,7 @@ class Term(NamedTuple):
 
 def running(frame: FrameType | None, hint: Callable[[Term], bool] = lambda term: False) -> Term | None:
     """The expression that a frame is evaluating. Python 3.10 knows only its line; there, `hint` picks it out."""
-    if frame is None or not (source := _source(frame.f_code.co_filename)):
+    if frame is None or not (source := _source(file_of(frame.f_code, frame.f_globals))):
         return None
     scope = Scope(source, frame.f_globals, local_names(frame), frame)
     if frame.f_code.co_name.endswith(("comp>", "genexpr>")) and frame.f_back:
@@ -168,7 +168,7 @@ def returned_by(function: Any, item: int | None = None, call: Term | None = None
         function = function.__wrapped__
     if not isinstance(function, FunctionType) or not is_traceable((code := function.__code__).co_filename):
         return []
-    if not (source := _source(code.co_filename)):
+    if not (source := _source(file_of(code, function.__globals__))):
         return []
     scope = Scope(source, function.__globals__, call=call)
     if owner is not UNKNOWN and code.co_argcount:
@@ -358,7 +358,7 @@ def _given(term: Term, function: Any) -> list[Term]:
         calls = [scope.call]
     else:
         anywhere = Scope(source, scope.globals)
-        calls = [Term(node, anywhere) for node in source.parents if _may_call(node, function)]
+        calls = [Term(node, anywhere) for node in source.parents if _may_call(node, function, source)]
     position = source.parameters(function).index(name) - source.is_method(function)
     found = []
     for call in calls:
@@ -368,10 +368,11 @@ def _given(term: Term, function: Any) -> list[Term]:
     return found
 
 
-def _may_call(node: ast.AST, function: Any) -> bool:
+def _may_call(node: ast.AST, function: Any, source: Source) -> bool:
     if not isinstance(node, ast.Call):
         return False
-    return getattr(function, "name", None) == (getattr(node.func, "attr", "") or getattr(node.func, "id", ""))
+    named = source.parents[function] if getattr(function, "name", "") == "__init__" else function
+    return getattr(named, "name", None) == (getattr(node.func, "attr", "") or getattr(node.func, "id", ""))
 
 
 def _callee_returns(term: Term) -> list[Term]:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from surefoot.errors import UsageError
@@ -38,6 +40,7 @@ T = TypeVar("T")
 Found = tuple[Harm, Trail | None]
 SOUND_STATE = "last_sound.safetensors"
 _REFUSAL = "_surefoot_refusal"
+_OTHER_RANKS_SECONDS = 3  # torchrun kills every rank when one exits, so the one that knows the cause goes first
 
 
 @dataclass(eq=False)
@@ -208,6 +211,9 @@ class Watcher:
 
     def _record_stop(self, case: Case, spent: bool = False) -> None:
         incident = self._incident(case)
+        if incident.cause == "unknown" and case.harm.loss_finite and _has_other_ranks():
+            incident.message += " Gradients are averaged over ranks, so look first at the other ranks' incidents."
+            time.sleep(_OTHER_RANKS_SECONDS)
         state = sound_state(self.updates.parameters(), list(self.updates.learners))
         incident.action = f"Stopped, after {self.recoveries} recoveries." if spent else "Stopped."
         if state:
@@ -271,6 +277,11 @@ def _wrap_showing(original: Callable[[Any], None]) -> Callable[[Any], None]:
         original(warning)
 
     return show
+
+
+def _has_other_ranks() -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
 
 
 def _short(folder: Path | None) -> Path | None:

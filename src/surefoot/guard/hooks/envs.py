@@ -39,13 +39,32 @@ class EnvHooks:
     def __init__(self, watcher: "Watcher") -> None:
         self._watcher, self._ledger, self._history = watcher, watcher.tracker.ledger, watcher.history
         self._returns: dict[int, float] = {}  # so far in each env's episode
+        self._families: list[tuple[type, str]] = []
 
     def install(self) -> None:
         for module, base, step in _BASES:
             self._watcher.patches.on_import(module, partial(self._watcher.shield, self._watch_family, base, step))
+        self._watcher.patches.on_import("cloudpickle.cloudpickle", self._watch_rebuilding)
+
+    def _watch_rebuilding(self, cloudpickle: ModuleType) -> None:
+        """A class that is sent to a worker is created empty there, and gets its methods afterwards."""
+
+        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+            def set_state(cls: type, state: Any) -> Any:
+                result = original(cls, state)
+                for base, step in self._families:
+                    if issubclass(cls, base):
+                        self._watcher.shield(self._watch_class, cls, step)
+                return result
+
+            return set_state
+
+        if hasattr(cloudpickle, "_class_setstate"):
+            self._watcher.patches.wrap(cloudpickle, "_class_setstate", wrap)
 
     def _watch_family(self, name: str, step: str, module: ModuleType) -> None:
         base = getattr(module, name)
+        self._families.append((base, step))
         inherited = vars(base).get("__init_subclass__")
 
         def __init_subclass__(cls: type, **options: Any) -> None:

@@ -1,5 +1,6 @@
 """Hooks on loading and saving: bad weights must not come in unnoticed, nor replace sound ones on disk."""
 
+import gc
 import os
 import shutil
 from collections.abc import Callable
@@ -111,7 +112,13 @@ class SavingHooks:
         if not bad:
             return
         path = Path(target) if isinstance(target, str | os.PathLike) else None
-        weights = {id(weight.untyped_storage()): weight for weight in self._watcher.weights()}
+        # A state dict holds plain tensors. Only the collector can tell which of them are some parameter's memory.
+        parameters = [each for each in gc.get_objects() if type(each) is Parameter]
+        weights = {
+            id(each.untyped_storage()): each
+            for each in (*parameters, *self._watcher.weights())
+            if values.readable(each)
+        }
         for name, tensor in bad.items():
             if (weight := weights.get(id(tensor.untyped_storage()))) is not None:
                 what = f"{name} was about to be saved{f' to {path.name}' if path else ''}"

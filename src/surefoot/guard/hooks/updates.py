@@ -174,7 +174,7 @@ class UpdateHooks:
             learner = self.learners[optimizer] = Learner(
                 parameters, max(peak(parameters), 1.0), Snapshot(parameters), count
             )
-            self._keep(optimizer, learner)
+            self._history.weight_peak = max(self._history.weight_peak, self._keep(optimizer, learner))
         return learner
 
     def _keep(self, optimizer: Optimizer, learner: Learner) -> float:

@@ -1,0 +1,117 @@
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import onnx
+import pytest
+import safetensors.torch
+import torch
+from typer.testing import CliRunner
+
+from surefoot.cli import app
+from surefoot.errors import UsageError
+from surefoot.runs.checkpoints import Checkpoints
+
+
+def check(*arguments):
+    result = CliRunner().invoke(app, ["check", *map(str, arguments), "--json"], catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout)
+
+
+def save(path, weight):
+    if path.suffix == ".safetensors":
+        safetensors.torch.save_file({"weight": weight.bfloat16()}, path)
+    elif path.suffix == ".onnx":
+        graph = onnx.helper.make_graph([], "net", [], [], [onnx.numpy_helper.from_array(weight.numpy(), "weight")])
+        onnx.save(onnx.helper.make_model(graph), path)
+    elif path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive, archive.open("policy.pth", "w") as member:
+            torch.save({"weight": weight}, member)
+    else:
+        torch.save({"step": 3, "nets": [{"weight": weight}]}, path, _use_new_zipfile_serialization=path.suffix == ".pt")
+    return path
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt", ".pth", ".zip", ".onnx"])
+@pytest.mark.parametrize("bad", [torch.nan, -torch.inf])
+def test_the_bad_tensor_is_named_in_every_format(tmp_path, suffix, bad):
+    assert check(save(tmp_path / f"sound{suffix}", torch.ones(2, 2)))[0] == 0
+    status, report = check(save(tmp_path / f"bad{suffix}", torch.tensor([[1.0, 1.0], [bad, 1.0]])))
+    ((name, fault),) = report["checkpoints"][0]["faults"].items()
+    assert (status, report["sound"]) == (3, False)
+    assert name.endswith("weight")
+    assert "[1, 0]" in fault
+
+
+def test_an_attention_mask_is_sound_and_a_negative_variance_is_not(tmp_path):
+    torch.save({"mask": torch.full((3, 3), -torch.inf).triu(1), "running_var": -torch.ones(2)}, tmp_path / "net.pt")
+    assert list(check(tmp_path / "net.pt")[1]["checkpoints"][0]["faults"]) == ["running_var"]
+
+
+def test_a_folder_is_read_in_the_order_of_its_numbers(tmp_path):
+    for age, (step, value) in enumerate([(9, 1.0), (10, 2.0), (11, torch.nan)]):
+        os.utime(save(tmp_path / f"step{step}.pt", torch.tensor([value])), (100 - age, 100 - age))
+    status, report = check(tmp_path)
+    assert (status, Path(report["last_sound"]).name) == (3, "step10.pt")
+
+
+def test_a_runs_checksums_are_verified(tmp_path):
+    first, second = (
+        Checkpoints(tmp_path).write(step, {"w": torch.ones(2)}, {"m": torch.ones(2)}, score=None) for step in (1, 2)
+    )
+    assert check(tmp_path)[0] == 0
+    file = second.path / "policy.safetensors"
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    status, report = check(tmp_path)
+    assert (status, report["last_sound"]) == (2, str(first.path))
+    assert "checksum" in report["checkpoints"][1]["error"]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_what_is_not_a_checkpoint_is_refused_and_a_pickle_is_not_run(tmp_path):
+    trap = Trap(tmp_path / "sprung")
+    torch.save({"weight": torch.ones(1), "trap": trap}, tmp_path / "objects.pt")
+    torch.save({"step": 1}, tmp_path / "plain.pt")
+    torch.jit.script(torch.nn.Linear(1, 1)).save(tmp_path / "scripted.pt")
+    (tmp_path / "raw.pkl").write_bytes(pickle.dumps(trap))
+    (tmp_path / "notes.txt").write_text("not a checkpoint at all")
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "objects.pt").read_bytes()[:200])
+    (tmp_path / "empty").mkdir()
+    reasons = {
+        "objects.pt": "only running it",
+        "raw.pkl": "only running it",
+        "plain.pt": "no tensors",
+        "cut.pt": "cut short",
+    }
+    reasons |= {
+        "scripted.pt": "TorchScript",
+        "notes.txt": "not a checkpoint",
+        "absent.pt": "no file",
+        "empty": "no checkpoint",
+    }
+    for name, reason in reasons.items():
+        with pytest.raises(UsageError, match=reason):
+            check(tmp_path / name)
+    assert not trap.path.exists()
+
+
+def test_an_env_is_played_at_random(tmp_path):
+    (tmp_path / "leaky.py").write_text(
+        "import gymnasium as gym\n"
+        "def make(bad=False):\n"
+        "    print('made')\n"
+        "    return gym.wrappers.TransformReward(gym.make('CartPole-v1'), lambda r: float('nan') if bad else r)\n"
+    )
+    assert check(f"{tmp_path / 'leaky.py'}:make", "num_envs=1")[0] == 0
+    status, report = check(f"{tmp_path / 'leaky.py'}:make", "num_envs=1", "env.bad=true")
+    assert (status, report["findings"][0]["cause"]) == (3, "bad-reward")
