@@ -4,6 +4,7 @@ import errno
 import os
 import runpy
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -53,6 +54,13 @@ def test_a_resume_keeps_the_schedule_and_refuses_another_network(tmp_path):
     assert rates[0] > rates[1] > rates[2] == rates[3] > 0
     with pytest.raises(surefoot.UsageError, match=r"network\.hidden"):
         surefoot.resume(run, network={"hidden": [8]})
+
+
+def test_a_resume_that_does_not_fit_the_weights_changes_nothing(tmp_path):
+    run = surefoot.train("tag-grid", tmp_path, steps=256, **SMALL)
+    with pytest.raises(surefoot.UsageError, match="does not fit"):
+        surefoot.resume(run, env={"num_taggers": 2})
+    assert summary(run) == run.summary == surefoot.resume(run, quiet=True).summary | {"time_shares": ANY}
 
 
 def test_a_foreign_env_says_what_restarts(tmp_path, capsys):

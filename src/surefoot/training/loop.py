@@ -41,20 +41,20 @@ class Training:
         restarts_at = 0 if resumed is None or self.state["trainer"]["episodes"] else resumed.step
         env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
         stack.callback(env.close)
-        self.trainer = OnPolicy(config, env, self.reporter, resuming=resumed is not None)
+        self.trainer = OnPolicy(config, env, self.reporter, resumed)
         self.evaluator = None
         if config.eval.every_steps:
             env = stack.enter_context(contextlib.closing(evaluation_env(config)))
             self.evaluator = Evaluator(config, env, self.trainer.lineup, self.trainer.main_group, self.reporter)
 
     def loop(self, recorder: Recorder, stop: list[int]) -> None:
-        config, trainer, progress, timed = self.config, self.trainer, self.progress, recorder.stopwatch
+        config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed
         warm, last = False, time.perf_counter()
         while not stop and not progress.is_done(config):
             before = progress.steps
             with timed("policy"):
                 experience = trainer.collect()
-            timed.move(trainer.collector.take_env_seconds(), "policy", "env")
+            progress.reassign(trainer.collector.take_env_seconds(), "policy", "env")
             if experience is None:
                 continue
             with timed("learn"):
@@ -117,7 +117,7 @@ class Training:
             self.trainer.start()
             return
         same_env = self.state["env"] == self.config.model_dump(mode="json", include=set(self.state["env"]))
-        exact = self.trainer.load(self.resumed, self.state["trainer"], same_env)
+        exact = self.trainer.load(self.state["trainer"], same_env)
         set_random_state(torch.device(self.config.device), self.state["random"])
         restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."
         self.display.say(f"Resuming from step {self.resumed.step:,}.{'' if exact else restart}")

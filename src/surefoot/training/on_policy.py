@@ -28,14 +28,13 @@ _log = logging.getLogger("surefoot")
 
 
 class OnPolicy:
-    def __init__(self, config: Config, env: BatchEnv, reporter: Reporter, resuming: bool) -> None:
+    def __init__(self, config: Config, env: BatchEnv, reporter: Reporter, resumed: Checkpoint | None) -> None:
         """Checks the settings against the env, and writes nothing."""
         self._config, self.env, self._reporter = config, env, reporter
         self.policies = roster.build_policies(env, config)
         # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
         config.policies = {group.policy: roster.settings_of(config, group.policy) for group in env.groups}
-        if not resuming:
-            roster.initialise(self.policies, config)
+        roster.initialise(self.policies, config, resumed)
         learning = {name: policy for name, policy in self.policies.items() if roster.settings_of(config, name).train}
         groups = [group for group in env.groups if group.policy in learning]
         if not groups:
@@ -135,8 +134,8 @@ class OnPolicy:
     def weights(self) -> dict[str, Any]:
         return {name: policy.state_dict() for name, policy in self.policies.items()}
 
-    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
-        episodes = self.collector.state_dict() if with_episodes else None
+    def state_dict(self) -> dict[str, Any]:
+        episodes = self.collector.state_dict()
         if bad := trees.not_finite(episodes):
             _log.warning("The env's %s is not finite and is not saved: episodes will restart on resume.", bad[0])
         return {
@@ -147,10 +146,8 @@ class OnPolicy:
             "recent": self._recent,
         }
 
-    def load(self, checkpoint: Checkpoint, state: dict[str, Any], same_env: bool) -> bool:
-        """Go on from a checkpoint. Returns whether the episodes under way do too."""
-        for name, policy in self.policies.items():
-            roster.copy_weights(policy, checkpoint, name)
+    def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        """Go on from a `state_dict`. Returns whether the episodes under way do too."""
         for name, supervisor in self.supervisors.items():
             supervisor.load_state_dict(state["learners"][name])
         if self.league and state["league"]:

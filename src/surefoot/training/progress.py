@@ -3,10 +3,10 @@
 import contextlib
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 from surefoot.config.schema import Config
 
@@ -26,7 +26,10 @@ class Progress:
     warm_steps: int = 0
     warm_seconds: float = 0.0
     """Like `warm_steps`, without each process's first update."""
+    seconds_in: dict[str, float] = field(default_factory=dict)
     recent_returns: list[float] = field(default_factory=list)
+    evaluation: dict[str, Any] | None = None
+    """The latest one."""
 
     @property
     def recent_return(self) -> float | None:
@@ -49,24 +52,17 @@ class Progress:
         enough = config.target_return is not None and len(self.recent_returns) == RECENT_EPISODES
         return self.share_done(config) == 1 or (enough and fmean(self.recent_returns) >= (config.target_return or 0))
 
-
-class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-
     @contextlib.contextmanager
-    def __call__(self, part: str) -> Iterator[None]:
+    def timed(self, part: str) -> Iterator[None]:
         start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[part] += time.perf_counter() - start
+        yield
+        self.seconds_in[part] = self.seconds_in.get(part, 0.0) + time.perf_counter() - start
 
-    def move(self, seconds: float, source: str, part: str) -> None:
+    def reassign(self, seconds: float, source: str, part: str) -> None:
         """Count some of the time of `source` under `part` instead."""
-        self.seconds[source] -= seconds
-        self.seconds[part] += seconds
+        self.seconds_in[source] -= seconds
+        self.seconds_in[part] = self.seconds_in.get(part, 0.0) + seconds
 
-    def shares(self) -> dict[str, float]:
-        total = sum(self.seconds.values())
-        return {part: seconds / total for part, seconds in self.seconds.items() if seconds > 0}
+    def time_shares(self) -> dict[str, float]:
+        total = sum(self.seconds_in.values())
+        return {part: seconds / total for part, seconds in self.seconds_in.items()}

@@ -16,7 +16,7 @@ from surefoot.training.devices import random_state
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
-from surefoot.training.progress import Progress, Stopwatch
+from surefoot.training.progress import Progress
 
 
 def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
@@ -42,10 +42,8 @@ class Recorder:
         self._config, self._folder, self._trainer, self._progress = config, folder, trainer, progress
         self._reporter, self._display = reporter, display
         self._metrics = MetricsLog(folder.path, resumed.record["metrics_bytes"] if resumed else 0, progress.steps)
-        self.stopwatch = Stopwatch()
         self._saved, self._saved_at = resumed, time.monotonic()
         self._status: Status | None = None
-        self._evaluation: dict[str, Any] | None = None
 
     def record(self, row: dict[str, Any], evaluation: dict[str, Any] | None) -> None:
         """One update's metrics, and a checkpoint if one is due."""
@@ -54,7 +52,7 @@ class Recorder:
         counts |= {"episodes": progress.episodes, "cut_episodes": progress.cut_episodes}
         row = {**counts, "seconds": progress.seconds, "steps_per_second": progress.steps_per_second, **row}
         if evaluation:
-            self._evaluation = {"step": progress.steps, **evaluation}
+            progress.evaluation = {"step": progress.steps, **evaluation}
             scores = {"return": evaluation["return"], "length": evaluation["length"], **evaluation["metrics"]}
             row |= {f"eval/{name}": value for name, value in scores.items()}
         if self._reporter.warnings:
@@ -63,7 +61,7 @@ class Recorder:
 
         share = progress.share_done(self._config)
         left = progress.seconds * (1 - share) / share if share else None
-        self._status = Status(row, share, left, self.stopwatch.shares(), self._reporter.counts())
+        self._status = Status(row, share, left, progress.time_shares(), self._reporter.counts())
         self._display.update(self._status)
         assert self._saved is not None
         enough_steps = settings.every_steps and progress.steps - self._saved.step >= settings.every_steps
@@ -71,15 +69,15 @@ class Recorder:
             self.save()
             self.write_summary("running")
 
-    def save(self, with_episodes: bool = True) -> None:
+    def save(self) -> None:
         progress, config = self._progress, self._config
         if self._saved is not None and self._saved.step == progress.steps:
             return
         score = None if config.eval.every_steps else progress.recent_return
-        if self._evaluation and self._evaluation["step"] == progress.steps:
-            score = self._evaluation["return"]
+        if progress.evaluation and progress.evaluation["step"] == progress.steps:
+            score = progress.evaluation["return"]
         state = {
-            "trainer": self._trainer.state_dict(with_episodes),
+            "trainer": self._trainer.state_dict(),
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
             "env": config.model_dump(mode="json", include={"source", "env", "num_envs"}),
@@ -99,10 +97,10 @@ class Recorder:
                 "error": error,
                 **{name: getattr(progress, name) for name in totals},
                 "return": progress.recent_return,
-                "eval": self._evaluation,
+                "eval": progress.evaluation,
                 "incidents": len(self._reporter.log),
                 "faults": self._reporter.counts(),
-                "time_shares": self.stopwatch.shares(),
+                "time_shares": progress.time_shares(),
                 "checkpoint": self._saved and self._saved.step,
                 "weights_sha256": self._saved and self._saved.record["sha256"][WEIGHTS],
             }

@@ -39,11 +39,13 @@ def build_policies(env: BatchEnv, config: Config) -> dict[str, Policy]:
     return {name: Policy(blueprints[name], config.device) for name in networks}
 
 
-def initialise(policies: dict[str, Policy], config: Config) -> None:
-    """Apply `init_from`: the weights and normalisers of another run, without its optimiser or its step count."""
+def initialise(policies: dict[str, Policy], config: Config, resumed: Checkpoint | None) -> None:
+    """Take the weights and normalisers from the checkpoint that is resumed, or else from `init_from`."""
     for name, policy in policies.items():
         own = settings_of(config, name).init_from
-        if path := own or config.init_from:
+        if resumed:
+            copy_weights(policy, resumed, name)
+        elif path := own or config.init_from:
             key = f"policies.{name}.init_from" if own else "init_from"
             try:
                 checkpoint = find_checkpoint(path)

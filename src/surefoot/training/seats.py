@@ -13,6 +13,7 @@ from surefoot.policy.actions import Actions
 from surefoot.policy.encoders import Observations
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
+from surefoot.policy.normalisers import wide_float
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Seat:
         self.state, self.final_state = _view(env.state), _view(env.final_state)
         self.actions = Actions(group.action_layout).to(self.action.device)
         self.memory = torch.zeros(*self.shape, memory_size, device=device)
-        self.discounted = torch.zeros(self.shape, dtype=torch.float32, device=device)
+        self.discounted = torch.zeros(self.shape, dtype=wide_float(device), device=device)
         """Each agent's discounted return so far, from which rewards get their scale."""
         self.outcomes = Outcomes(steps, self.shape, device)
 

@@ -1,0 +1,6 @@
+"""`python -m surefoot`."""
+
+from surefoot.cli import main
+
+if __name__ == "__main__":
+    main()
