@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import surefoot
 from surefoot.config.parameters import Sampler
 from surefoot.envs import unity_link
 from surefoot.envs.batch import Setup
@@ -168,6 +169,13 @@ def test_a_nan_that_the_library_rejects_reaches_the_guard_and_another_error_is_r
     assert np.isfinite(env.groups[0].observation).all()
     with pytest.raises(EnvError, match="Communicator has exited"):
         replay(KICK_OFF, "Communicator has exited.").step()
+
+
+def test_a_run_survives_a_nan_from_unity(build, tmp_path):
+    build.write_text(json.dumps([*[KICK_OFF] * 12, "The rewards provided had NaN values."]))
+    options = {"env": {"discovery_steps": 0}, "rollout_steps": 16, "algorithm.name": "poca", "quiet": True}
+    summary = surefoot.train(f"unity:{build}", tmp_path / "run", steps=32, **options).summary
+    assert (summary["status"], summary["faults"], summary["cut_episodes"]) == ("done", {"bad-reward": 2}, 2)
 
 
 @pytest.mark.parametrize(

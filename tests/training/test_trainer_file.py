@@ -180,6 +180,7 @@ def test_a_file_trains_every_behaviour_of_a_unity_build(write, unity, tmp_path):
     ("behaviors", "reason"),
     [
         ({"Striker": {}, "Keper": {}}, "Keper matches none in the env, which has Keeper, Striker. Did you mean Keeper"),
+        ({"Striker": SMALL, "Keeper": SMALL}, "self_play needs two teams"),
         ({"Striker": {}}, "behaviour Keeper has no settings"),
         ({"Striker": {}, "Keeper": {"time_horizon": 5}}, "Keeper and Striker differ in time_horizon"),
     ],

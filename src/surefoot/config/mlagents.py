@@ -209,7 +209,9 @@ def learning_settings(file: TrainerFile, scene: Scene) -> Layer:
     """Every setting that bears on learning, so that nothing of a preset shows through."""
     behaviors = _behaviors(file, scene)
     behavior = next(iter(behaviors.values()))
-    everyone, self_play = sum(scene.team_sizes), behavior.self_play if len(scene.team_sizes) > 1 else None
+    everyone, self_play = sum(scene.team_sizes), behavior.self_play
+    if self_play and len(scene.team_sizes) < 2:
+        raise UsageError("self_play needs two teams, and all the env's agents are on one. Set their Team Ids apart.")
     learners = everyone / (len(scene.team_sizes) if self_play else len(behaviors))
     steps = math.ceil(behavior.max_steps / learners)
     sequence = behavior.network_settings.memory.sequence_length if behavior.network_settings.memory else 1

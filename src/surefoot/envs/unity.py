@@ -283,7 +283,6 @@ class UnityEnvs(BatchEnv):
         except NonFinite as error:
             # The library does not say whose number it was. Hand it to the guard in every area, which resets the scene.
             group = self.groups[0]
-            group.acting[:] = True
             for array in [group.reward] if "rewards" in str(error) else group.observations.values():
                 array[:] = np.nan
 
