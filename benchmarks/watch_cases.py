@@ -3,6 +3,7 @@
 The folder's expected.json (model-labelled) gives each script's `cause`, null if it is healthy, and the `lines` or
 `library_files` that count as its origin. With `fault`, the script is healthy until it is given that argument, and is
 scored both ways. `needs` names a library without which it is skipped, and `ranks` runs it under torchrun.
+An `opaque` fault lies in compiled code: it must be caught as usual, and named by a second run with --trace.
 """
 
 import argparse
@@ -46,6 +47,8 @@ def score(script, expected, flags):
     if expected["cause"] is not None:
         process, _, incident = run([script, *filter(None, [expected.get("fault")])], expected, flags)
         yield "caught", bool(incident) and process.returncode == (1 if "ranks" in expected else 3), process
+        if expected.get("opaque") and not flags:
+            process, _, incident = run([script, expected["fault"]], expected, ["--trace"])
         cause, origin = (incident["cause"], incident["origin"] or {}) if incident else (None, {})
         file = Path(origin.get("file", "")).name
         placed = (file == script.name and origin["line"] in expected["lines"]) or file in expected.get(

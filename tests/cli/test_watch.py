@@ -18,7 +18,7 @@ SELF_PORTRAIT = """
 import atexit, pickle, sys
 class Own: pass
 atexit.register(lambda: print("at exit", pickle.loads(pickle.dumps(Own())).__class__.__name__))
-print(__name__, __file__, __package__, sys.argv, sys.path[0], sys.stdin.read())
+print(__name__, __file__, __package__, sys.argv, sys.path[0], sys.stdin.read(), "torch" in sys.modules)
 sys.exit(7)
 """
 

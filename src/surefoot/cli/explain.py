@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Annotated, Any
 
@@ -27,12 +28,13 @@ def explain(
     from surefoot.tasks import presets
 
     if topic is None:
-        for title, names in {
+        topics: dict[str, Iterable[str]] = {
             "Presets": presets(),
             "Keys": describe_keys(),
             "Causes": CAUSES,
             "Warnings": WARNINGS,
-        }.items():
+        }
+        for title, names in topics.items():
             print(f"{title}\n{_wrap(', '.join(names))}\n")
         print("Name one to learn more. A preset's page lists its env.* keys.")
     elif topic in presets():

@@ -1,6 +1,7 @@
 """Runs a script, a module or a console script under watch, in the way that `python` would run it."""
 
 import argparse
+import atexit
 import builtins
 import os
 import runpy
@@ -14,10 +15,14 @@ from importlib import metadata, util
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from surefoot.errors import NumericalFault, UsageError
+from surefoot.guard.imports import AfterImport
 from surefoot.guard.options import DEFAULT_OUT, MAX_RECOVERIES, Options
+
+if TYPE_CHECKING:
+    from surefoot.guard.watcher import Watcher
 
 _GUARD = str(Path(__file__).parent)
 
@@ -35,7 +40,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         "--max-recoveries", metavar="N", type=int, default=MAX_RECOVERIES, help="then stop (default: %(default)s)"
     )
     parser.add_argument("--trace", action="store_true", help="examine every operator: slower, and sees more")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    parser.add_argument("-m", metavar="MODULE", help="run a module, as `python -m` does")
     return parser
 
 
@@ -111,36 +116,49 @@ def _console_script(name: str) -> Callable[[], object]:
     raise UsageError(f"There is no file or console script named {name}.")
 
 
-def _run(program: Callable[[], object], options: Options) -> NoReturn:
-    from surefoot.guard import frames
-    from surefoot.guard.watcher import Stop, Watcher
+class _LateStart:
+    """Starts the watcher when the program imports torch, since it may have to set OMP_NUM_THREADS, say, before that."""
 
-    frames.outermost(_run)
-    launcher, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    def __init__(self, options: Options) -> None:
+        self.watcher: Watcher | None = None
+        self._options = options
+        AfterImport("torch", self._start)
+
+    def _start(self, torch: ModuleType) -> None:
+        from surefoot.guard import frames
+        from surefoot.guard.watcher import Watcher
+
+        frames.outermost(_run)
+        self.watcher = watcher = Watcher(self._options)
+        report = threading.excepthook
+        threading.excepthook = lambda failed: watcher.conclude_thread(failed.exc_value) or report(failed)
+        watcher.install()
+
+
+def _run(program: Callable[[], object], options: Options) -> NoReturn:
+    sys.modules["__launcher__"], sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     vars(sys.modules["__main__"]).update(__builtins__=builtins, __annotations__={})
-    watcher, report_thread_error = Watcher(options), threading.excepthook
-    threading.excepthook = lambda failed: watcher.conclude_thread(failed.exc_value) or report_thread_error(failed)
-    watcher.install()
+    start = _LateStart(options)
     error: BaseException | None = None
     try:
         program()
     except BaseException as raised:
         error = raised.with_traceback(_without_guard(raised.__traceback__))
-    if error is None:
-        for thread in threading.enumerate():  # as Python does before it exits; they may still be training
-            if not thread.daemon and thread is not threading.current_thread() and "futures" not in _home(thread):
-                thread.join()
-    faulted = watcher.conclude(error)
-    watcher.uninstall()
-    del launcher
-    if faulted:
-        sys.exit(NumericalFault.exit_status)
-    if error is None or isinstance(error, SystemExit | Stop):
-        sys.exit(getattr(error, "code", 0))
+    for thread in threading.enumerate() if error is None else ():  # as Python will; they may still be training
+        if not thread.daemon and thread is not threading.current_thread() and "futures" not in _home(thread):
+            thread.join()
+    if watcher := start.watcher:
+        faulted = watcher.conclude(error)
+        watcher.uninstall()
+        if faulted:
+            sys.exit(NumericalFault.exit_status)
+    if error is None or isinstance(error, SystemExit):
+        sys.exit(error and error.code)
     sys.excepthook(type(error), error, error.__traceback__)
     if isinstance(error, KeyboardInterrupt):
         _die_of_interrupt()
-    watcher.hint()
+    if watcher:
+        watcher.hint()
     sys.exit(1)
 
 
@@ -164,8 +182,6 @@ def _without_guard(traceback: TracebackType | None) -> TracebackType | None:
 
 def _die_of_interrupt() -> NoReturn:
     """Python ends by the signal itself, after its exit handlers, so that a calling shell stops too."""
-    import atexit
-
     atexit._run_exitfuncs()
     sys.stdout.flush()
     if os.name == "posix":

@@ -2,16 +2,15 @@
 
 import ctypes
 import operator
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from importlib.abc import MetaPathFinder
-from importlib.machinery import ModuleSpec
 from types import MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
 from torch.jit import _builtins
+
+from surefoot.guard.imports import AfterImport
 
 _ABSENT = object()
 # Binds like MethodStandIn.__get__, but in C: tensor methods are called too often to afford a frame for that.
@@ -90,33 +89,8 @@ class Patches:
 
     def on_import(self, name: str, action: Callable[[ModuleType], None]) -> None:
         """Run `action` on a module if, and when, the program imports it."""
-        if name in sys.modules:
-            action(sys.modules[name])
-        else:
-            sys.meta_path.insert(0, finder := _AfterImport(name, action))
-            self.on_undo(lambda: finder in sys.meta_path and sys.meta_path.remove(finder))
+        self.on_undo(AfterImport(name, action).cancel)
 
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
-
-
-class _AfterImport(MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
-
-    def find_spec(self, fullname: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if fullname != self._name:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(fullname, path, target) for finder in others)), None)
-        if spec and (loader := spec.loader) and hasattr(loader, "__dict__"):
-            execute = loader.exec_module
-
-            def execute_then_act(module: ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                self._action(module)
-
-            loader.exec_module = execute_then_act  # type: ignore[method-assign]
-        return spec

@@ -85,7 +85,7 @@ class Snapshot:
         self.size = size if size <= room else 0
         plain = all(x.is_cpu and x.dtype is torch.float32 and not x.is_sparse and x.is_contiguous() for x in live)
         if self.size and plain and self._weight_bytes < _SMALL // 4 and sys.byteorder == "little":
-            self._views = [memoryview(tensor.detach().view(-1).numpy()) for tensor in live]
+            self._views = [tensor.detach().view(-1).numpy().data for tensor in live]
             self._block, self._addresses = b"".join(self._views), list(map(_address, live))
         elif self.size:
             self._copies = [tensor.detach().clone() for tensor in live]

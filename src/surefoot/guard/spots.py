@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from surefoot.guard import frames, syntax
+from surefoot.guard import frames, syntax, values
 from surefoot.guard.incidents import Origin
 from surefoot.guard.syntax import Term
 from surefoot.guard.values import INF, NAN
@@ -160,17 +160,14 @@ def _lineage(term: Term) -> tuple[str, ...]:
 
 def autograd_lineage(tensor: Tensor) -> tuple[str, ...]:
     """The operators that made a tensor, as its graph recorded them: exact, but only if it has a graph."""
-    words: list[str] = []
-    nodes = [tensor.grad_fn]
-    while nodes and len(words) < 16:
-        if (node := nodes.pop(0)) is not None:
-            word = canonical(node.name().rpartition("::")[2].partition("Backward")[0].lower())
-            inputs = [child for child, _ in node.next_functions]
-            exponent = getattr(node, "_saved_exponent", None) if node.name() == "PowBackward0" else None
-            if exponent == 2 or (word == "mul" and len(inputs) == 2 and inputs[0] is inputs[1]):
-                word = "square"
-            words.append("sqrt" if exponent == 0.5 else "1-x" if node.name().startswith("Rsub") else word)
-            nodes += inputs
+    words = []
+    for node in values.graph_nodes(tensor, 16):
+        word = canonical(node.name().rpartition("::")[2].partition("Backward")[0].lower())
+        inputs = [child for child, _ in node.next_functions]
+        exponent = node._saved_exponent if node.name() == "PowBackward0" else None
+        if exponent == 2 or (word == "mul" and len(inputs) == 2 and inputs[0] is inputs[1]):
+            word = "square"
+        words.append("sqrt" if exponent == 0.5 else "1-x" if node.name().startswith("Rsub") else word)
     return tuple(words)
 
 

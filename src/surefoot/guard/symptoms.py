@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from surefoot.guard import frames
+from surefoot.guard import frames, values
 from surefoot.guard.case import number
 from surefoot.guard.incidents import Incident, Origin
 from surefoot.guard.spots import Spots
@@ -73,18 +73,10 @@ class Symptoms:
 
     def differentiated(self, loss: Tensor) -> None:
         """Warn of a square if the loss was reduced from something of that shape."""
-        if not self._squares:
-            return
-        nodes, seen = [getattr(loss, "grad_fn", None)], set()
-        while self._squares and nodes and len(seen) < 5000:
-            if (node := nodes.pop(0)) is not None and node not in seen:
-                seen.add(node)
-                nodes += [child for child, _ in node.next_functions]
-                reduced = (
-                    getattr(node, "_saved_self_sym_sizes", None) if node.name().startswith(("Mean", "Sum")) else None
-                )
-                if "LossBackward" in node.name():
-                    reduced = getattr(node, "_saved_self", np.empty(0)).shape
-                if reduced and (incident := self._squares.pop(tuple(reduced), None)):
-                    self._warn(incident)
+        for node in values.graph_nodes(loss, 5000) if self._squares and isinstance(loss, Tensor) else ():
+            reduced = getattr(node, "_saved_self_sym_sizes", ()) if node.name().startswith(("Mean", "Sum")) else ()
+            if "LossBackward" in node.name():
+                reduced = np.shape(getattr(node, "_saved_self", ()))
+            if incident := self._squares.pop(tuple(reduced), None):
+                self._warn(incident)
         self._squares.clear()

@@ -289,7 +289,8 @@ def upstream(terms: list[Term], limit: int = 400, nearest: bool = False) -> Iter
 
     With `nearest`, a variable leads only to the assignment just above its use, not to all of them.
     """
-    queue, seen = deque(terms), set()
+    queue = deque(terms)
+    seen: set[tuple[ast.AST, int | None]] = set()
     while queue and len(seen) < limit:
         term = queue.popleft()
         if (term.node, term.item) not in seen:

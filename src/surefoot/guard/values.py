@@ -1,6 +1,7 @@
 """Cheap looks at numbers, whether they are in a tensor, an array or plain Python."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -109,6 +110,17 @@ def first_flaw(value: Tensor | np.ndarray) -> tuple[tuple[int, ...], int]:
 
 def dtype_name(value: Any) -> str:
     return str(getattr(value, "dtype", "")).removeprefix("torch.")
+
+
+def graph_nodes(tensor: Tensor, limit: int = 100_000) -> Iterator[Any]:
+    """The nodes of a tensor's autograd graph, closest first."""
+    queue = deque([tensor.grad_fn])
+    seen: set[Any] = set()
+    while queue and len(seen) < limit:
+        if (node := queue.popleft()) is not None and node not in seen:
+            seen.add(node)
+            yield node
+            queue.extend(child for child, _ in node.next_functions)
 
 
 def named_tensors(tree: Any, prefix: str = "", depth: int = 8) -> Iterator[tuple[str, Tensor]]:

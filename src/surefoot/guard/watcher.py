@@ -8,7 +8,9 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
@@ -83,6 +85,12 @@ class Watcher:
         self.patches.wrap(warnings, "_showwarnmsg", _wrap_showing)
         if self._tracer:
             self._tracer.__enter__()
+            self.patches.on_import("torch._dynamo", self._run_eagerly)
+
+    def _run_eagerly(self, dynamo: ModuleType) -> None:
+        """Compiled code has no operators left to examine."""
+        if hasattr(dynamo, "set_stance"):  # before torch 2.6, the tracer alone has this effect
+            self.patches.on_undo(partial(dynamo.set_stance("force_eager").__exit__, None, None, None))
 
     def uninstall(self) -> None:
         self.patches.undo()

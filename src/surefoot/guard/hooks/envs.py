@@ -29,8 +29,15 @@ _BASES = [
     ("rsl_rl.env.vec_env", "VecEnv", "step"),
 ]
 # These only pass on what a watched env gave them, so checking again would be cost and no gain.
-_RELAYS = ("gymnasium.core", "gymnasium.wrappers", "gymnasium.vector.sync", "gym.core", "gym.wrappers")
-_RELAYS += ("stable_baselines3.common.monitor", "stable_baselines3.common.vec_env.dummy")
+_RELAYS = (
+    "gymnasium.core",
+    "gymnasium.wrappers",
+    "gymnasium.vector.sync",
+    "gym.core",
+    "gym.wrappers",
+    "stable_baselines3.common.monitor",
+    "stable_baselines3.common.vec_env.dummy",
+)
 _INTEGERS = (int, np.integer)
 _NUMBERS = (float, np.floating, *_INTEGERS)
 
@@ -67,7 +74,7 @@ class EnvHooks:
         self._families.append((base, step))
         inherited = vars(base).get("__init_subclass__")
 
-        def __init_subclass__(cls: type, **options: Any) -> None:
+        def __init_subclass__(cls: Any, **options: Any) -> None:
             (inherited.__get__(None, cls) if inherited else super(base, cls).__init_subclass__)(**options)
             self._watcher.shield(self._watch_class, cls, step)
 
@@ -129,7 +136,7 @@ class EnvHooks:
         self._history.saw_action(0.0)
         space = vars(env).get("action_space") or inspect.getattr_static(env, "action_space", None)
         if isinstance(high := getattr(space, "high", None), np.ndarray):
-            low, high = values.value_range([space.low, high])  # type: ignore[union-attr]
+            low, high = values.value_range([space.low, high])
             self._history.action_bound = max(self._history.action_bound, -low, high)
         observation = outcome[0] if isinstance(outcome, tuple) and outcome else outcome
         self._look_at_output(MethodType(method, env), observation, 0, since)

@@ -30,7 +30,8 @@ from surefoot.guard.vocabulary import Operator, operator_for
 if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 _THOROUGH_UPDATES = 3
 _CALM_UPDATES = 48  # before leaving the alert tier: switching is not free, so it should not flap

@@ -23,8 +23,18 @@ from surefoot.guard.values import HUGE, INF, NAN, readable, waits
 if TYPE_CHECKING:
     from surefoot.guard.watcher import Watcher
 
-_SCALES = ("scale", "std", "scale_tril", "covariance_matrix", "precision_matrix", "cov_diag")
-_SCALES += ("concentration", "concentration1", "concentration0", "rate")
+_SCALES = (
+    "scale",
+    "std",
+    "scale_tril",
+    "covariance_matrix",
+    "precision_matrix",
+    "cov_diag",
+    "concentration",
+    "concentration1",
+    "concentration0",
+    "rate",
+)
 _ROLES = {"input": "probs", "p": "probs", "pvals": "probs", "weights": "probs", "mean": "loc"} | dict.fromkeys(
     _SCALES, "scale"
 )

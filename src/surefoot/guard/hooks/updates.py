@@ -4,7 +4,6 @@ Gradients are judged at the step, not before. That leaves alone a GradScaler, or
 """
 
 import math
-import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -230,7 +229,7 @@ class UpdateHooks:
         trail = next(filter(None, map(self._tracker.tagged, bad)), None)
         event = Event.of("step", kind, Spot(origin), (), bad[0])
         restored = learner.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
-        if gradients := [part.grad for part in bad if values.flaw(part.grad)]:
+        if gradients := [part.grad for part in bad if part.grad is not None and values.flaw(part.grad)]:
             trail = self._blame(gradients, kind)  # a closure computed them inside the step, or the clip left them out
         elif trail is None:
             _describe_step(event, optimizer, bad[0], restored)
@@ -259,7 +258,7 @@ class UpdateHooks:
     def _after_backward_by_hand(self, loss: Tensor, gradients: Any) -> None:
         """With no optimiser there is no step to stop, so weights are judged at the next pass that uses them."""
         with torch.no_grad():
-            leaves = [leaf for leaf in _leaves(loss) if readable(leaf)]
+            leaves = [node.variable for node in values.graph_nodes(loss) if readable(getattr(node, "variable", None))]
             self._tracker.queue.flush()
             largest = peak(leaves)
             if not leaves or (self._by_hand is None and not math.isfinite(largest) and not self._backward.bad_loss):
@@ -300,13 +299,3 @@ def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored:
 def _skip(optimizer: Optimizer) -> str:
     optimizer.zero_grad(set_to_none=True)  # an optimiser leaves alone a parameter that has no gradient
     return "Skipped that update"
-
-
-def _leaves(loss: Tensor) -> list[Tensor]:
-    nodes, seen, leaves = [loss.grad_fn], set(), []
-    while nodes and len(seen) < sys.getrecursionlimit() * 100:
-        if (node := nodes.pop()) is not None and node not in seen:
-            seen.add(node)
-            nodes += [child for child, _ in node.next_functions]
-            leaves += [node.variable] if hasattr(node, "variable") else []
-    return leaves

@@ -84,7 +84,7 @@ class WorkerHooks:
         """In a worker: leave a note of how a bad observation or reward was born."""
         if self.folder and self.in_worker and trail not in self._told:
             self._told.add(trail)
-            events = [{**asdict(event), "call": None} for event in map(_portable, trail.events())]
+            events = [_portable(event) for event in trail.events()]
             write_atomically(self.folder / f"{trail.role}.json", [json.dumps(events).encode()])
 
     def trail(self, role: str) -> Trail | None:
@@ -108,5 +108,6 @@ class WorkerHooks:
         return (self.folder / "stopped").read_text() if self.folder and (self.folder / "stopped").exists() else None
 
 
-def _portable(event: Event) -> Event:
-    return Event(**{**vars(event), "spot": Spot(event.spot.origin, divides=event.spot.divides), "call": None})
+def _portable(event: Event) -> dict[str, Any]:
+    spot = {"origin": event.spot.origin and asdict(event.spot.origin), "divides": event.spot.divides}
+    return {**vars(event), "spot": spot, "operands": [asdict(operand) for operand in event.operands], "call": None}
