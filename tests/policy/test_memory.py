@@ -17,7 +17,8 @@ KINDS = ["gru", "lstm"]
 class Recall(BatchEnv):
     """Each of two agents is shown its own cue once, and is paid for naming it five steps later.
 
-    The second agent sits out every other step, and the mask hides one wrong answer. Together they can earn 1, and by guessing 0.5.
+    The second agent sits out every other step, and the mask hides one wrong answer.
+    Together they can earn 1, and by guessing 0.5.
     """
 
     def __init__(self, num_envs):

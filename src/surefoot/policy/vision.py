@@ -115,4 +115,4 @@ class ScanEncoder(nn.Module):
         self.size = self(torch.zeros(1, math.prod(shape))).shape[1]
 
     def forward(self, scans: Tensor) -> Tensor:
-        return self.layers(scans.unflatten(1, self.shape))
+        return self.layers(scans.reshape(-1, *self.shape))

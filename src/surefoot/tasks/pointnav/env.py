@@ -10,14 +10,14 @@ from gymnasium import spaces
 
 from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
-from surefoot.tasks.pointnav import rules
+from surefoot.tasks.pointnav import rules, trail
 from surefoot.tasks.pointnav.episodes import Listed
 from surefoot.tasks.pointnav.options import PointNavOptions
 from surefoot.tasks.pointnav.terrain import node_spacing
 from surefoot.tasks.pointnav.world import World
 
 METRICS = ("success", "spl", "soft_spl", "distance_to_goal", "collisions")
-STATE = ("episode", "begun", "pose", "time", "travelled", "bumps", "stepped")
+STATE = ("episode", "begun", "pose", "time", "travelled", "bumps", "crumbs", "stepped")
 
 
 def observation_space(options: PointNavOptions) -> spaces.Dict:
@@ -30,20 +30,23 @@ def observation_space(options: PointNavOptions) -> spaces.Dict:
         ("goal", box([0, -math.pi], [math.inf, math.pi])),
         ("goal_features", box([-1, -1, 0, 0], [1, 1, math.inf, 1])),
         ("last_step", box([0] * 4, [1] * 4)),
-        ("depth", box([0] * options.rays, [1] * options.rays)),
     ]
-    return spaces.Dict(parts[:-1] if options.blind else parts)
+    if not options.blind:
+        parts.append(("depth", box([0] * options.rays, [1] * options.rays)))
+    if options.trail:
+        parts.append(("trail", box([0] * len(trail.PROBES), [math.log(2 + trail.CRUMBS)] * len(trail.PROBES))))
+    return spaces.Dict(parts)
 
 
 class PointNav(CompiledEnv):
     Options = PointNavOptions
-    step_phases = (rules.act, rules.observe, rules.scan)
-    reset_phases = (rules.begin, rules.observe, rules.scan)
     scripted_phases = (rules.follow,)
 
     def __init__(self, options: PointNavOptions, setup: Setup) -> None:
         super().__init__(setup, [Group("agent", 1, observation_space(options), spaces.Discrete(4))], metrics=METRICS)
         self.options = options
+        senses = (rules.observe, *[rules.scan] * (not options.blind), *[trail.sense_trail] * options.trail)
+        self.step_phases, self.reset_phases = (rules.act, *senses), (rules.begin, *senses)
         world = World(options, setup)
         self.left_out = world.left_out
         """A line for each episode of a file that is not played, with its id and the reason."""
@@ -62,6 +65,8 @@ class PointNav(CompiledEnv):
             **self.metrics,
             pose=self.zeros(3, dtype=np.float64),
             travelled=self.zeros(dtype=np.float64),
+            crumbs=self.zeros(trail.CRUMBS, 2),
+            probes=self.to_device(trail.PROBES),
             stepped=self.zeros(2, dtype=np.int64),
             flight=self.zeros(options.rays, 3, dtype=np.float64),
             flying=self.zeros(options.rays, dtype=np.int32),

@@ -31,7 +31,7 @@ class PointNavOptions(Settings):
     )
     cell_size: Positive = Field(0.5, ge=0.001, description="The side of a MovingAI cell, in metres.")
     num_maps: Count | None = Field(
-        None, le=MAX_MAPS, description="Generated plans to train on. Default: 2 for each env, from 16 to 768."
+        None, le=MAX_MAPS, description="Generated plans to train on. Default: 3 for each env, from 16 to 768."
     )
     eval_maps: Count = Field(100, le=MAX_MAPS, description="Generated plans to evaluate on, the same for every seed.")
     field_megabytes: Positive = Field(1000, description="The most memory for distance fields, one for each goal.")
@@ -40,6 +40,7 @@ class PointNavOptions(Settings):
     success_distance: Positive = Field(0.2, description="A stop nearer than this to the goal succeeds, in metres.")
     success_reward: NonNegative = Field(2.5, description="The bonus for a success.")
     slack: NonNegative = Field(0.01, description="The cost of a step.")
+    trail: bool = Field(False, description="Also observe how long the agent has spent at 17 points around it.")
     blind: bool = Field(False, description="Leave out the depth scan.")
     rays: Count = Field(32, ge=2, le=1024, description="Rays in the depth scan.")
     field_of_view: Positive = Field(90.0, le=360, description="The angle that the scan covers, in degrees.")

@@ -1,16 +1,18 @@
 # PPO with an LSTM on generated floor plans. `eval` plays other plans, or those of env.maps.
-steps: 3.0e+7
+steps: 6.0e+7
 num_envs: 256
 rollout_steps: 32
 env:
   log_depth: true
+  trail: true
 algorithm:
-  learning_rate: 2.0e-3
-  gamma: 0.99
-  gae_lambda: 0.9
-  epochs: 1
+  # Most of the fall comes early, so that a run that is cut short by `minutes` has settled too.
+  learning_rate: [[0, 2.0e-3], [15000000, 6.0e-4], [60000000, 5.0e-5]]
+  gae_lambda: 0.87
+  epochs: 1 # A new step costs less than learning from an old one again.
   minibatches: 4
   entropy_coef: 0.02
+  decay: { entropy_coef: 0.25 }
 network:
   hidden: [128, 96]
   activation: relu
@@ -20,4 +22,4 @@ network:
   sequence_length: 32
 eval:
   episodes: 1000
-  greedy: false
+  greedy: false # As in Habitat. Sampling also gets the agent out of loops.

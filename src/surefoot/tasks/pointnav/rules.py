@@ -40,6 +40,7 @@ class Arrays(NamedTuple):
     route: Array  # [E, 5] start and goal
     setting: Array  # [E, 2] the map, and where the goal's field starts
     rays: Array  # [rays, 2] the cosine and sine of each ray's angle to the heading
+    probes: Array  # [probes, 3] where the trail is read
     # The state, which is always finite.
     episode: Array  # [N]
     begun: Array  # [N] episodes so far
@@ -47,6 +48,7 @@ class Arrays(NamedTuple):
     time: Array  # [N]
     travelled: Array  # [N]
     bumps: Array  # [N]
+    crumbs: Array  # [N, crumbs, 2] the trail
     stepped: Array  # [N, 2] the episode and time of the last step, which outlive a reset
     streams: Array
     # Room for the scan to work in.
@@ -245,7 +247,7 @@ def observe(s: Arrays, o: Constants, e: int) -> None:
 
 def scan(s: Arrays, o: Constants, e: int) -> None:
     """The rays take their jumps in turn, not one ray after another, so that their waits for memory overlap."""
-    m, rays = s.setting[s.episode[e], MAP], s.observation.shape[2] - DEPTH
+    m, rays = s.setting[s.episode[e], MAP], s.rays.shape[0]
     first, columns, cell_size = s.layout[m, FIRST_CELL], s.layout[m, CELL_COLUMNS], s.cell_size[m]
     x, y, limit = s.pose[e, X] / cell_size, s.pose[e, Y] / cell_size, o.max_depth / cell_size
     cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])

@@ -64,7 +64,7 @@ class World:
         name, key, count = "eval", [1, 0], self.options.eval_maps
         if not self.setup.evaluation:
             name, key = "train", [2, self.setup.seed]
-            count = self.options.num_maps or min(max(2 * self.setup.num_envs, 16), 768)
+            count = self.options.num_maps or min(max(3 * self.setup.num_envs, 16), 768)
         for index in range(count):
             rng = np.random.default_rng([index, *key])
             for _ in range(20):  # A wide agent does not fit in every plan.
