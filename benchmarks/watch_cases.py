@@ -74,7 +74,7 @@ def main():
         for label, holds, process in score((args.folder / name).resolve(), expected, ["--trace"] * args.trace):
             tried[label], held[label] = tried[label] + 1, held[label] + holds
             if not holds:
-                print(f"{name}: NOT {label}\n{process.stderr[-1500:]}", flush=True)
+                print(f"{name}: NOT {label}\n{process.stderr[-1000:]}", flush=True)
     print(", ".join(f"{label} {held[label]}/{count}" for label, count in tried.items()))
     return 0 if tried and held == tried else 1
 

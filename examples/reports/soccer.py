@@ -9,7 +9,7 @@ from torch import nn
 
 torch.manual_seed(0)
 actor = nn.Linear(6, 3)
-critic = nn.Sequential(nn.Linear(6, 32), nn.ReLU(), nn.Linear(32, 1))
+critic = nn.Linear(6, 1)
 actor_optimizer = torch.optim.Adam(actor.parameters(), 3e-4)
 critic_optimizer = torch.optim.SGD(critic.parameters(), 0.05)
 torch.save(actor.state_dict(), "checkpoint.pt")

@@ -2,17 +2,19 @@
 
 import hashlib
 import sys
+from importlib import import_module
 from pathlib import Path
 
-import mlagents.trainers.learn as learn
 import numpy as np
 import torch
-from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
-from mlagents.trainers.simple_env_manager import SimpleEnvManager
 from mlagents_envs import base_env as unity
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 torch.manual_seed(0)
+np.float = float  # ML-Agents 1.1.0 was written for NumPy 1.23
+learn = import_module("mlagents.trainers.learn")
+SimpleEnvManager = import_module("mlagents.trainers.simple_env_manager").SimpleEnvManager
+TorchModelSaver = import_module("mlagents.trainers.model_saver.torch_model_saver").TorchModelSaver
 FAULT = "--fault" in sys.argv
 SENSOR = unity.ObservationSpec((2,), (unity.DimensionProperty.NONE,), unity.ObservationType.DEFAULT, "sensor")
 SPEC = unity.BehaviorSpec([SENSOR], unity.ActionSpec.create_discrete((3,)))

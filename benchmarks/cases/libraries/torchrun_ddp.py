@@ -20,4 +20,5 @@ for update in range(20):
     (weights * net(torch.randn(8, 3)).square()).mean().backward()
     optimizer.step()
 torch.distributed.destroy_process_group()
-print("digest", hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in net.parameters())).hexdigest())
+if rank == 0:
+    print("digest", hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in net.parameters())).hexdigest())

@@ -224,7 +224,9 @@ class Tracker:
     def _enters_layer(self, applied: Applied, culprit: Any) -> bool:
         if applied.backward or not isinstance(culprit, Tensor) or culprit.requires_grad:
             return False
-        weighted = applied.operator.name == "matmul" and any(getattr(x, "requires_grad", 0) for x in applied.inputs())
+        # `inputs @ weights` is a layer; `returns @ log_probs`, with a computed vector, is a loss.
+        learned = [part for part in applied.inputs() if getattr(part, "requires_grad", False)]
+        weighted = applied.operator.name == "matmul" and any(part.is_leaf or part.ndim > 1 for part in learned)
         return type(culprit) is not Parameter and (applied.operator.layer or weighted)
 
     def _event(self, applied: Applied, kind: str) -> Event:

@@ -23,7 +23,8 @@ class Growth:
         """The growth so far, the first time that it passes `factor`; otherwise None."""
         if self.reported or not math.isfinite(value):
             return None
-        self.recent = [*self.recent[1 - self.window :], abs(float(value))]
+        self.recent.append(abs(float(value)))
+        del self.recent[: -self.window]
         if len(self.recent) < self.window:
             return None
         level = max(sorted(self.recent)[self.window // 2], 1.0)

@@ -96,8 +96,8 @@ def spellings(names: Iterable[str]) -> frozenset[str]:
     return frozenset(form.format(word) for word in words for form in ("{}", "{}_", "_{}", "__{}__"))
 
 
-# The spellings in the quiet, the wary and the alert tier. Optimisers call mul_ and add_ for every weight.
-_QUIET = spellings(RISKY | WRITERS | ARITHMETIC | LAYERS) - {"mul_", "add_", "copy_"} | {"half", "to"}
+# The spellings in the quiet, the wary and the alert tier. Optimisers call mul_, add_ and += for every weight.
+_QUIET = spellings(RISKY | WRITERS | ARITHMETIC | LAYERS) - {"mul_", "add_", "__iadd__", "copy_"} | {"half", "to"}
 _WARY = spellings(SPOIL_MASKS | {"sum", "cumsum"}) - _QUIET - {"mul_"}
 TIERS = _QUIET, _WARY, spellings(KNOWN) - _QUIET - _WARY
 

@@ -59,6 +59,7 @@ class UpdateHooks:
         self._ledger = watcher.tracker.ledger
         self.learners: weakref.WeakKeyDictionary[Optimizer, Learner] = weakref.WeakKeyDictionary()
         self._backward = Backward()
+        self._stepping: Learner | None = None
         self._bad_losses = 0
         self._ordinary = limits(HUGE)
         self._has_optimizer = False
@@ -183,7 +184,7 @@ class UpdateHooks:
 
     def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
         self._watcher.raise_if_stopped()
-        learner = self._learner(optimizer)
+        learner = self._stepping = self._learner(optimizer)
         self._tracker.queue.flush()
         if has_closure or getattr(optimizer, "found_inf", None) is not None:  # a fused step skips by itself
             return
@@ -219,7 +220,7 @@ class UpdateHooks:
         return self._ledger.note(event)
 
     def _judge_step(self, optimizer: Optimizer) -> None:
-        learner = self._learner(optimizer)
+        learner, self._stepping = self._stepping or self._learner(optimizer), None
         if math.isfinite(largest := self._keep(optimizer, learner)):
             self._finish_update(learner, largest)
             return
