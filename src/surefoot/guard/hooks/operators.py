@@ -109,7 +109,7 @@ class OperatorHooks:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if is_dynamo_compiling() or watcher.busy:
+            if watcher.busy or is_dynamo_compiling():
                 return result
             smooth = not steep or (powers and args and type(args[-1]) is int and args[-1] > 0)
             if self._following or not within(result, finite) or (not smooth and result.requires_grad):
@@ -119,7 +119,7 @@ class OperatorHooks:
             return result
 
         def call_in_place(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or watcher.busy:
+            if watcher.busy or is_dynamo_compiling():
                 return original(*args, **kwargs)
             before = watcher.shield(_before_writing, args) or args
             result = original(*args, **kwargs)
@@ -133,7 +133,7 @@ class OperatorHooks:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if is_dynamo_compiling() or watcher.busy or len(args) < 2:
+            if watcher.busy or len(args) < 2 or is_dynamo_compiling():
                 return result
             data, weight = args[0], id(args[1])
             if weight not in hidden and (weight not in known or not within(data, ordinary) or data.requires_grad):
@@ -152,11 +152,12 @@ class OperatorHooks:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if is_dynamo_compiling() or watcher.busy:
+            if watcher.busy or is_dynamo_compiling():
                 return result
-            target = args[0] if result is None and args else result[0] if isinstance(result, tuple) else result
-            if type(target) not in PLAIN:
-                return result
+            if type(target := result) is not Tensor:
+                target = args[0] if result is None and args else result[0] if isinstance(result, tuple) else result
+                if type(target) not in PLAIN:
+                    return result
             if arithmetic and len(args) == 2:
                 first, second = args
                 if multiplies and (first is second or (noise := self._noise()) is first or noise is second):

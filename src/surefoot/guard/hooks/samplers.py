@@ -132,6 +132,7 @@ class SamplerHooks:
         watcher, path = self._watcher, f"torch.distributions.{cls.__name__}"
         names = list(inspect.signature(original).parameters)[1:]
         constrained, continuous = list(cls.arg_constraints), "loc" in cls.arg_constraints  # type: ignore[attr-defined]
+        normalises = cls is distributions.Categorical
 
         def refusal(made: Any, args: tuple[Any, ...], kwargs: dict[str, Any], certain: bool) -> Any:
             given = {**dict(zip(names, args, strict=False)), **kwargs}
@@ -150,12 +151,11 @@ class SamplerHooks:
                 raise
             if continuous:
                 watcher.shield(self._look_at_gaussian, made)
-            # Without validation torch accepts anything; even with it, all-negative "probabilities" pass once divided
-            # by their sum.
-            if not made._validate_args or (not continuous and (args or kwargs.get("probs") is not None)):
-                given = [part for part in (*args, *kwargs.values()) if readable(part) and not waits(part)]
-                if watcher.shield(_may_be_invalid, given, signed=continuous or "logits" in kwargs, made=made):
-                    watcher.stop_for(watcher.shield(refusal, made, args, kwargs, True))
+            # Without validation torch accepts anything. Even with it, "probabilities" that are all negative pass, once
+            # they have been divided by their sum.
+            probs = kwargs.get("probs", args[0] if args else None) if normalises else None
+            if (probs is not None or not made._validate_args) and watcher.shield(_may_be_invalid, made, probs):
+                watcher.stop_for(watcher.shield(refusal, made, args, kwargs, True))
 
         return __init__
 
@@ -229,9 +229,8 @@ class SamplerHooks:
                 entrywise = sampler.endswith(_ENTRYWISE)
                 refused.sum_error = max(operand.high - 1, 0.0) if entrywise else float(abs(totals - 1).max())
                 refused.empty_row = not entrywise and role == "probs" and operand.low >= 0 and bool((totals == 0).any())
-                refused.coarse = any(
-                    torch.equal(exact := torch.tensor(array), exact.to(short).double()) for short in _SHORT
-                )
+                exact = torch.tensor(array)
+                refused.coarse = any(torch.equal(exact, exact.to(short).double()) for short in _SHORT)
                 refused.recomputed_is_valid = self._corrupted(value, operand.low)
             if not _at_fault(refused, kind, sampler, certain):
                 continue
@@ -269,13 +268,17 @@ def _at_fault(refused: Refused, kind: str | None, sampler: str, certain: bool) -
     return kind == NAN if certain else bool(kind) or refused.role == "value"
 
 
-def _may_be_invalid(given: list[Tensor], signed: bool, made: Any) -> bool:
-    if torch._C._get_tracing_state():
-        return False
-    scale = vars(made).get("scale")
-    unsigned = ([scale] if readable(scale) and not waits(scale) else []) if signed else given[:1]
-    kept = vars(made).get("logits", given[0]) if given else None  # Categorical's are normalised: an empty row is NaN
-    return values.flaw([kept, *given[1:]]) == NAN or any(values.tensor_range(part)[0] < 0 for part in unsigned)
+def _may_be_invalid(made: Any, probs: Any) -> bool:
+    """Whether a parameter is NaN, or is negative and must not be. `probs` is as given, before it was normalised."""
+    parameters = (
+        {"probs": probs} if probs is not None else {name: vars(made).get(name) for name in made.arg_constraints}
+    )
+    for name, value in parameters.items():
+        if readable(value) and not waits(value) and not torch._C._get_tracing_state():
+            lowest = values.tensor_range(value)[0]
+            if math.isnan(lowest) or (lowest < 0 and name in ("probs", "scale")):
+                return True
+    return False
 
 
 def _invalid_on_device(probabilities: Tensor, by_row: bool) -> bool:
