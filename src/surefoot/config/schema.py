@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole, describe
+from surefoot.config.games import Search, SelfPlay
 from surefoot.config.parameters import Lessons
 
 FORMAT = 1
@@ -43,8 +44,10 @@ class Decay(Settings):
 
 
 class Algorithm(Settings):
-    name: Literal["ppo", "a2c", "reinforce", "mappo", "poca"] = Field(
-        "ppo", description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic."
+    name: Literal["ppo", "a2c", "reinforce", "mappo", "poca", "alphazero"] = Field(
+        "ppo",
+        description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic; "
+        "for a Game, alphazero.",
     )
     learning_rate: Schedule = Field(1e-3, description="Adam's step size: a number, or [step, number] points.")
     gamma: Share = Field(0.99, description="Discount for each decision.")
@@ -78,6 +81,8 @@ class Network(Settings):
         "simple", description="The encoder for images."
     )
     scans: list[str] = Field([], description="Keys of a Dict observation that go through a 1D convolution.")
+    blocks: Whole = Field(3, le=80, description="Residual blocks of a Game's network.")
+    channels: Count = Field(32, le=1024, description="Channels of those blocks.")
     encoder: str | None = Field(None, description="Your own encoder, as FILE.py:NAME or MODULE:NAME.")
 
 
@@ -144,6 +149,8 @@ class Config(Settings):
     network: Network = Network()
     policies: dict[str, PolicySettings] = {}
     league: League | None = None
+    search: Search = Search()
+    selfplay: SelfPlay = SelfPlay()
     curriculum: dict[str, Lessons] = {}
     eval: Evaluation = Evaluation()
     checkpoint: Checkpointing = Checkpointing()

@@ -30,6 +30,7 @@ class Experience:
     agent_steps: int
     faults: list[Incident]
     """Of the env."""
+    env_seconds: float
 
 
 class Collector:
@@ -61,18 +62,15 @@ class Collector:
         for seat in learning:
             if seat.group.name not in self._rollouts:
                 self._rollouts[seat.group.name] = Rollout(seat, self.steps, self._config.sequence_length)
-        self._guarded.faults = []
+        guarded = self._guarded
+        guarded.faults, guarded.seconds = [], 0.0
         with torch.no_grad():
             self._play_deferred(lineup) if self.defers else self._play(lineup)
         rollouts = [self._rollouts[seat.group.name] for seat in learning]
         agent_steps = sum(int(seat.outcomes.acting[:-1].sum()) for seat in learning)
         steps = int(self.log.stepped().sum())
-        return Experience(rollouts, self.log, self.log.close_rollout(), steps, agent_steps, self._guarded.faults)
-
-    def take_env_seconds(self) -> float:
-        """The time spent in the env's `step` since the last call."""
-        seconds, self._guarded.seconds = self._guarded.seconds, 0.0
-        return seconds
+        episodes = self.log.close_rollout()
+        return Experience(rollouts, self.log, episodes, steps, agent_steps, guarded.faults, guarded.seconds)
 
     def _play(self, lineup: Lineup) -> None:
         self.log.failed.zero_()

@@ -14,14 +14,13 @@ from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.display import Display
 from surefoot.runs.folder import RunFolder
 from surefoot.training import sources
-from surefoot.training.collector import Experience
 from surefoot.training.devices import borrowed_torch, set_random_state
-from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
 from surefoot.training.recorder import Recorder, episode_metrics
 from surefoot.training.signals import stop_requests
+from surefoot.training.trainer import Played, Trainer
 
 
 class Training:
@@ -37,15 +36,7 @@ class Training:
         self.reporter = Reporter(config.guard, self.progress, self.display.warn)
         sources.require_device(config.device)
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
-        # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
-        restarts_at = 0 if resumed is None or self.state["trainer"]["episodes"] else resumed.step
-        env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
-        stack.callback(env.close)
-        self.trainer = OnPolicy(config, env, self.reporter, resumed)
-        self.evaluator = None
-        if config.eval.every_steps:
-            env = stack.enter_context(contextlib.closing(evaluation_env(config)))
-            self.evaluator = Evaluator(config, env, self.trainer.lineup, self.trainer.main_group, self.reporter)
+        self.trainer: Trainer[Any] = OnPolicy(config, self.reporter, resumed, stack)
 
     def loop(self, recorder: Recorder, stop: list[int]) -> None:
         config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed
@@ -54,21 +45,21 @@ class Training:
             before = progress.steps
             with timed("policy"):
                 experience = trainer.collect()
-            progress.reassign(trainer.collector.take_env_seconds(), "policy", "env")
             if experience is None:
                 continue
+            progress.reassign(experience.env_seconds, "policy", "env")
             with timed("learn"):
                 row = trainer.learn(experience, before)
             lap, last = time.perf_counter() - last, time.perf_counter()
             self._count(experience, lap, warm)
             warm, evaluation, every = True, None, config.eval.every_steps
-            if self.evaluator and every and (progress.steps // every > before // every or progress.is_done(config)):
+            if trainer.evaluate and every and (progress.steps // every > before // every or progress.is_done(config)):
                 with timed("eval"):
-                    evaluation = self.evaluator()
+                    evaluation = trainer.evaluate()
             with timed("record"):
                 recorder.record(episode_metrics(experience.episodes, trainer.main_group) | row, evaluation)
 
-    def _count(self, experience: Experience, seconds: float, warm: bool) -> None:
+    def _count(self, experience: Played, seconds: float, warm: bool) -> None:
         progress, episodes = self.progress, experience.episodes
         progress.updates += 1
         progress.steps += experience.steps
@@ -82,10 +73,10 @@ class Training:
 
     def run(self) -> dict[str, Any]:
         """Train until the run is done, and give its summary. The caller holds the folder's lock."""
-        self.trainer.env.prepare()
+        notes = self.trainer.prepare()
         with stop_requests() as stop:
             try:
-                recorder = self._open()
+                recorder = self._open(notes)
                 with contextlib.closing(recorder):
                     summary = self._train(recorder, stop)
             except OSError as error:
@@ -101,13 +92,13 @@ class Training:
             raise Interrupted(f"Stopped by {name}. To go on, run: surefoot resume {self.folder.path}", stop[0])
         return summary
 
-    def _open(self) -> Recorder:
+    def _open(self, notes: list[str]) -> Recorder:
         if self.resumed is None:
             self.folder.clear()
         else:
             self.folder.checkpoints.set_aside_after(self.resumed.step)
         self.reporter.log = IncidentLog(self.folder.path)
-        for line in self.trainer.env.left_out:
+        for line in notes:
             self.display.warn(line)
         parts = (self.trainer, self.progress, self.reporter, self.display, self.resumed)
         return Recorder(self.config, self.folder, *parts)
@@ -134,8 +125,8 @@ class Training:
         except BaseException as error:
             statuses = {NumericalFault: "fault", KeyboardInterrupt: "interrupted"}
             with contextlib.suppress(OSError):  # A full disk must not hide the first error.
-                if isinstance(error, EnvError) and self.progress.updates and self.trainer.env.state_dict() is None:
-                    recorder.save()  # The learners were verified at the last update, and these envs restart anyway.
+                if isinstance(error, EnvError) and self.progress.updates and self.trainer.can_save_after_env_error():
+                    recorder.save()
                 recorder.write_summary(statuses.get(type(error), "failed"), str(error))
             if isinstance(error, EnvError) and self.folder.can_resume():
                 error.args = (f"{error}\nThe last checkpoint is sound. To go on: surefoot resume {self.folder.path}",)

@@ -1,20 +1,23 @@
 """On-policy training as the loop sees it: a collector, a supervised learner for each policy, and perhaps a league."""
 
+import contextlib
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from surefoot.config.schema import Config
-from surefoot.envs.batch import BatchEnv, require_memory
+from surefoot.envs.batch import require_memory
 from surefoot.errors import UsageError
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import Checkpoint
-from surefoot.training import roster
+from surefoot.training import roster, sources
 from surefoot.training.batches import make_batch
 from surefoot.training.collector import Collector, Experience
 from surefoot.training.curriculum import Curriculum
 from surefoot.training.env_guard import BrokenEnv
+from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.faults import Reporter
 from surefoot.training.league import League
 from surefoot.training.learner import Learner
@@ -28,8 +31,13 @@ _log = logging.getLogger("surefoot")
 
 
 class OnPolicy:
-    def __init__(self, config: Config, env: BatchEnv, reporter: Reporter, resumed: Checkpoint | None) -> None:
-        """Checks the settings against the env, and writes nothing."""
+    def __init__(
+        self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
+    ) -> None:
+        # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
+        restarts_at = 0 if resumed is None or resumed.state()["trainer"]["episodes"] else resumed.step
+        env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
+        stack.callback(env.close)
         self._config, self.env, self._reporter = config, env, reporter
         self.policies = roster.build_policies(env, config)
         # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
@@ -59,6 +67,10 @@ class OnPolicy:
             self.supervisors[name] = Supervisor(name, learner, config, reporter)
         self.collector = Collector(env, self.lineup, config, config.rollout_steps, reporter)
         self._recent = {"steps": 0, "faults": 0}
+        self.evaluate: Callable[[], dict[str, Any]] | None = None
+        if config.eval.every_steps:
+            apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
+            self.evaluate = Evaluator(config, apart, self.lineup, self.main_group, reporter)
 
     def _check_minibatches(self, agents: int) -> None:
         config = self._config
@@ -69,6 +81,10 @@ class OnPolicy:
                 f"{'sequences' if config.network.memory else 'rows'} of a rollout. "
                 "Lower it, or raise num_envs or rollout_steps."
             )
+
+    def prepare(self) -> list[str]:
+        self.env.prepare()
+        return list(self.env.left_out)
 
     def start(self) -> None:
         """Begin new episodes in all envs."""
@@ -123,8 +139,11 @@ class OnPolicy:
             self.start()
         return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
 
+    def can_save_after_env_error(self) -> bool:
+        """The learners were verified at the last update, and envs that cannot be saved restart anyway."""
+        return self.env.state_dict() is None
+
     def description(self) -> dict[str, Any]:
-        """What a checkpoint needs to rebuild the policies without the env."""
         return {
             "policies": {name: policy.blueprint.to_json() for name, policy in self.policies.items()},
             "groups": {group.name: group.policy for group in self.env.groups},
@@ -147,7 +166,6 @@ class OnPolicy:
         }
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
-        """Go on from a `state_dict`. Returns whether the episodes under way do too."""
         for name, supervisor in self.supervisors.items():
             supervisor.load_state_dict(state["learners"][name])
         if self.league and state["league"]:

@@ -15,8 +15,8 @@ from surefoot.runs.metrics import MetricsLog
 from surefoot.training.devices import random_state
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
-from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
+from surefoot.training.trainer import Trainer
 
 
 def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
@@ -33,7 +33,7 @@ class Recorder:
         self,
         config: Config,
         folder: RunFolder,
-        trainer: OnPolicy,
+        trainer: Trainer[Any],
         progress: Progress,
         reporter: Reporter,
         display: Display,
