@@ -54,6 +54,8 @@ class Objective:
     def __init__(self, policy: Policy, algorithm: Algorithm) -> None:
         self._policy, self._algorithm = policy, algorithm
         self._custom = references.resolve(algorithm.loss, "algorithm.loss") if algorithm.loss else None
+        self.is_plain = self._custom is None
+        """Whether this is the built-in loss of PPO, A2C or REINFORCE, with nothing added or left out."""
 
     def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
         """The loss, and the means that STATISTICS names."""
