@@ -4,10 +4,18 @@ import numpy as np
 import torch
 
 from surefoot import tasks
+from surefoot.envs.batch import BatchEnv
+from surefoot.envs.compiled import CompiledEnv
 from surefoot.envs.contract import act_at_random
+from surefoot.envs.game import Game
 from surefoot.training import sources
 
-PRESETS = sorted(tasks.presets())
+
+def _presets_of(kind):
+    return [name for name in sorted(tasks.presets()) if issubclass(tasks.env_class(name), kind)]
+
+
+PRESETS, COMPILED, GAMES = map(_presets_of, (BatchEnv, CompiledEnv, Game))
 
 
 def small_env(preset, num_envs=3, seed=0, **settings):

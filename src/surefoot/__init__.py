@@ -21,6 +21,7 @@ _PUBLIC = {
     "LossInputs": "surefoot.training.objective",
     "BatchEnv": "surefoot.envs.batch",
     "Group": "surefoot.envs.batch",
+    "Game": "surefoot.envs.game",
     "check_env": "surefoot.envs.contract",
     "SurefootError": "surefoot.errors",
     "UsageError": "surefoot.errors",

@@ -1,9 +1,10 @@
-"""Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns."""
+"""Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns; or a `Game`."""
 
+import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from surefoot.config import references
 from surefoot.envs.batch import BatchEnv, Setup
+from surefoot.envs.game import Game, GameFound, require_usable
 from surefoot.envs.gym import GymEnvs, GymVectorEnv
 from surefoot.errors import SurefootError, UsageError
 
@@ -45,9 +47,20 @@ class Recipe:
 
     def build(self, setup: Setup, first: int = 0) -> BatchEnv:
         """Envs number `first` and up. An env's seed depends on its number, not on the process that holds it."""
+        with self._making():
+            return self._build(setup, first)
+
+    def build_game(self) -> Game | None:
+        """None if the source makes something else."""
+        with self._making():
+            made = self._maker(Setup(), 0)()
+            return require_usable(made) if isinstance(made, Game) else None
+
+    @contextlib.contextmanager
+    def _making(self) -> Iterator[None]:
         references.handed_over.update(self.handed_over)
         try:
-            return self._build(setup, first)
+            yield
         except SurefootError:
             raise
         except gymnasium.error.Error as error:
@@ -59,6 +72,8 @@ class Recipe:
         seeds = np.random.SeedSequence(setup.seed).generate_state(first + setup.num_envs)[first:] >> 1
         make = self._maker(setup, int(seeds[0]))
         env = make()
+        if isinstance(env, Game):
+            raise GameFound(self.source)
         if isinstance(env, BatchEnv):
             return env
         if isinstance(env, gymnasium.vector.VectorEnv):
@@ -66,7 +81,7 @@ class Recipe:
         if not isinstance(env, gymnasium.Env) and not _is_parallel_env(env):
             raise UsageError(
                 f"{self.source} returned a {type(env).__name__}. It should return a Gymnasium Env or VectorEnv, "
-                "a PettingZoo ParallelEnv or a surefoot.BatchEnv."
+                "a PettingZoo ParallelEnv, a surefoot.BatchEnv or a surefoot.Game."
             )
         if first + setup.num_envs > MAX_PYTHON_ENVS:
             raise UsageError(f"num_envs is at most {MAX_PYTHON_ENVS} for envs that are stepped one by one.")

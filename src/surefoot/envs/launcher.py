@@ -91,20 +91,26 @@ def _each_env(s: Any, o: Any, mask: Array, start: int, stop: int, first: int, la
 # Without Numba's runtime, passing `s` along counts no references. NumPy's error model makes 1/0 an inf for the guard
 # to find, as on a GPU, not an exception.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+"""For a function that only kernels call. The disk cache misses an edit unless it is in the kernel's own file."""
+
+
+def kernel(function: Rule) -> Rule:
+    """Compile a function that Python calls, for the CPU. It may not allocate."""
+    entry = numba.njit(function, nogil=True, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
+        entry.enable_caching()
+    return entry
 
 
 @functools.cache
 def _cpu_entry(phases: tuple[Rule, ...]) -> Rule:
     suffix = _fingerprint(phases)
-    chain = _inline(rebind(_nothing, suffix))
+    chain = inline(rebind(_nothing, suffix))
     for index, phase in enumerate(reversed(phases)):
         template = _agents_then_rest if is_per_agent(phase) else _env_then_rest
-        chain = _inline(rebind(template, f"{suffix}_{index}", rule=compile_rule(phase, _inline), rest=chain))
-    entry = numba.njit(rebind(_each_env, suffix, rest=chain), nogil=True, **_OPTIONS)
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
-        entry.enable_caching()
-    return entry
+        chain = inline(rebind(template, f"{suffix}_{index}", rule=compile_rule(phase, inline), rest=chain))
+    return kernel(rebind(_each_env, suffix, rest=chain))
 
 
 class CpuLauncher:

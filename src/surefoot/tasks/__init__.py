@@ -29,7 +29,7 @@ def unity_scenes() -> dict[str, dict[str, Any]]:
 
 
 def env_class(preset: str) -> Any:
-    """The preset's `BatchEnv` class, built as `cls(cls.Options(...), setup)`."""
+    """The preset's `BatchEnv` class, built as `cls(cls.Options(...), setup)`; or its `Game`, which takes no `setup`."""
     folder = _folders()[preset]
     module, name = folder.PRESETS[preset].split(":")
     return getattr(import_module(f"{folder.__name__}.{module}"), name)

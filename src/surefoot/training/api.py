@@ -12,16 +12,20 @@ import torch
 
 from surefoot.config import layers, references
 from surefoot.config.schema import Config
+from surefoot.envs.game import GameFound
 from surefoot.errors import UsageError
 from surefoot.guard.incidents import Incident, render
 from surefoot.policy.agent import Agent
-from surefoot.runs.checkpoints import RECORD, find_checkpoint
+from surefoot.runs.checkpoints import RECORD, Checkpoint, find_checkpoint
 from surefoot.runs.folder import CONFIG, RunFolder, default_path
 from surefoot.training import roster, sources
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.loop import Training
 from surefoot.training.seats import Player
+from surefoot.training.selfplay.agent import GameAgent
+from surefoot.training.selfplay.evaluation import GameEvaluator
+from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 Folder = str | os.PathLike[str]
 _log = logging.getLogger("surefoot")
@@ -47,7 +51,7 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train on a preset, a YAML file, `gym:ID`, `FILE.py:NAME`, or a function that makes an env.
+    """Train on a preset, a YAML file, `gym:ID`, `FILE.py:NAME`, or a function that makes an env or a `Game`.
 
     `out` is the run's folder, by default a new one under runs/. If it holds a run, `resume` goes on with that and
     `force` replaces it.
@@ -62,11 +66,22 @@ def start(source: Any, settings: Mapping[str, Any], out: Folder | None, resume: 
         )
     if resume and force:
         raise UsageError("Give --resume or --force, not both.")
-    config = sources.configure(source, settings)
+    try:
+        return _start(source, settings, out, resume, force, quiet, game=False)
+    except GameFound:
+        return _start(source, settings, out, resume, force, quiet, game=True)
+
+
+def _start(
+    source: Any, settings: Mapping[str, Any], out: Folder | None, resume: bool, force: bool, quiet: bool, game: bool
+) -> Run:
+    config = sources.configure(source, settings, game)
     name = config.source if callable(source) or isinstance(source, Config) else str(source)
     folder = RunFolder(Path(out) if out is not None else default_path(name, fresh=not (resume or force)))
     if resume and folder.can_resume():
         stored = sources.configure(folder.path / CONFIG, {})
+        if sources.is_game(stored):
+            config = sources.configure(source, settings, game=True)
         if "schedule_steps" not in settings:
             config.schedule_steps = stored.schedule_steps
         return _go_on(folder, config, stored, quiet)
@@ -134,14 +149,24 @@ def evaluation_settings(episodes: int | None, greedy: bool | None, opponent: Fol
     return {key: value for key, value in given.items() if value is not None}
 
 
-def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
-    checkpoint = find_checkpoint(run, which)
+def _stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolder, Config]:
+    """The run that `run` is, or is a checkpoint of, and its settings for use on this machine."""
     folder = RunFolder(Path(run).resolve().parents[1] if Path(run, RECORD).exists() else Path(run))
     folder.require_run()
     here = {"device": "cpu", "threads": None, "guard": {"enabled": True}}  # The run may come from another machine.
     config = sources.configure(folder.path / CONFIG, layers.merge(here, layers.layer(settings)))
     sources.require_device(config.device)
+    return folder, config
+
+
+def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
+    checkpoint = find_checkpoint(run, which)
+    folder, config = _stored_settings(run, settings)
     name, shown = roster.main_group(checkpoint, group), set()
+    if plays_a_game(checkpoint):
+        with borrowed_torch(torch.device(config.device), config.seed, config.threads):
+            game = sources.make_game(config)
+            return {**GameEvaluator(config, game, folder.path)(load_network(checkpoint, game)), "step": checkpoint.step}
 
     def report(incident: Incident, key: str, steps_on: int = 0) -> None:
         if key not in shown:
@@ -164,9 +189,24 @@ def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str
         return {**Evaluator(config, env, lineup, name, report)(), "step": checkpoint.step}
 
 
-def load(run: Folder, checkpoint: str | int = "last", *, group: str | None = None, device: str = "cpu") -> Agent:
-    """A run's policy for `group`, ready to act on raw observations. It needs no env."""
+def game_agent(run: Folder, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> GameAgent:
+    config = _stored_settings(run, settings)[1]
+    with borrowed_torch(torch.device("cpu"), 0):
+        return GameAgent(sources.make_game(config), checkpoint, config)
+
+
+def load(
+    run: Folder, checkpoint: str | int = "last", *, group: str | None = None, device: str = "cpu", **settings: Any
+) -> Agent | GameAgent:
+    """A run's policy for `group`, ready to act on raw observations. It needs no env.
+
+    That of a `Game` acts on the game's states, by search, and takes `settings` for both.
+    """
     sources.require_device(device)
     found = find_checkpoint(run, checkpoint)
+    if plays_a_game(found):
+        return game_agent(run, found, {**settings, "device": device})
+    if settings:
+        raise UsageError(f"{next(iter(settings))}: only the run of a Game takes settings in load().")
     with borrowed_torch(torch.device("cpu"), 0):  # Building a network draws random numbers.
         return Agent(roster.load_policy(found, found.record["groups"][roster.main_group(found, group)], device))

@@ -30,6 +30,8 @@ class Progress:
     recent_returns: list[float] = field(default_factory=list)
     evaluation: dict[str, Any] | None = None
     """The latest one."""
+    rating: dict[str, Any] | None = None
+    """The `step` and the `elo` of a Game's latest match."""
 
     @property
     def recent_return(self) -> float | None:

@@ -12,11 +12,12 @@ from surefoot.runs.checkpoints import WEIGHTS, Checkpoint
 from surefoot.runs.display import Display, Status, clock, number
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.metrics import MetricsLog
+from surefoot.training import sources
 from surefoot.training.devices import random_state
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
 from surefoot.training.progress import Progress
-from surefoot.training.trainer import Trainer
+from surefoot.training.trainer import RATING, Trainer
 
 
 def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
@@ -55,6 +56,8 @@ class Recorder:
             progress.evaluation = {"step": progress.steps, **evaluation}
             scores = {"return": evaluation["return"], "length": evaluation["length"], **evaluation["metrics"]}
             row |= {f"eval/{name}": value for name, value in scores.items()}
+        if RATING in row:
+            progress.rating = {"step": progress.steps, "elo": row[RATING]}
         if self._reporter.warnings:
             row["warnings"], self._reporter.warnings = self._reporter.warnings, []
         self._metrics.write(row)
@@ -65,24 +68,32 @@ class Recorder:
         self._display.update(self._status)
         assert self._saved is not None
         enough_steps = settings.every_steps and progress.steps - self._saved.step >= settings.every_steps
-        if evaluation or enough_steps or time.monotonic() - self._saved_at >= settings.every_seconds:
+        if evaluation or RATING in row or enough_steps or time.monotonic() - self._saved_at >= settings.every_seconds:
             self.save()
             self.write_summary("running")
+
+    def _score(self) -> float | None:
+        """What `best` goes by. The return of self-play says nothing of strength."""
+        progress = self._progress
+        if self._config.eval.every_steps:
+            latest, key = progress.evaluation, "return"
+        elif sources.is_game(self._config):
+            latest, key = progress.rating, "elo"
+        else:
+            return progress.recent_return
+        return latest[key] if latest and latest["step"] == progress.steps else None
 
     def save(self) -> None:
         progress, config = self._progress, self._config
         if self._saved is not None and self._saved.step == progress.steps:
             return
-        score = None if config.eval.every_steps else progress.recent_return
-        if progress.evaluation and progress.evaluation["step"] == progress.steps:
-            score = progress.evaluation["return"]
         state = {
             "trainer": self._trainer.state_dict(),
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
             "env": config.model_dump(mode="json", include={"source", "env", "num_envs"}),
         }
-        details = {"score": score, "metrics_bytes": self._metrics.size, **self._trainer.description()}
+        details = {"score": self._score(), "metrics_bytes": self._metrics.size, **self._trainer.description()}
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
         self._folder.checkpoints.prune(config.checkpoint.keep)
         self._saved_at = time.monotonic()
@@ -98,6 +109,7 @@ class Recorder:
                 **{name: getattr(progress, name) for name in totals},
                 "return": progress.recent_return,
                 "eval": progress.evaluation,
+                **({"elo": progress.rating["elo"]} if progress.rating else {}),
                 "incidents": len(self._reporter.log),
                 "faults": self._reporter.counts(),
                 "time_shares": progress.time_shares(),
@@ -117,12 +129,16 @@ class Recorder:
         lines = [
             f"{progress.steps:,} steps in {clock(progress.seconds)}, at {progress.steps_per_second:,.0f} a second."
         ]
-        if progress.recent_return is not None:
+        if progress.rating:
+            lines[0] += f" Its last match rated it {progress.rating['elo']:+,.0f} Elo from its first network."
+        elif progress.recent_return is not None and not sources.is_game(self._config):
             count = len(progress.recent_returns)
             lines[0] += f" The last {count} episodes returned {number(progress.recent_return)} on average."
         if faults := self._reporter.counts():
             lines.append("Incidents: " + ", ".join(f"{cause} x{count:,}" for cause, count in faults.items()) + ".")
-        if progress.cut_episodes:
+        if progress.cut_episodes and sources.is_game(self._config):
+            lines.append(f"{progress.cut_episodes:,} of {progress.episodes:,} games were dropped: repair the Game.")
+        elif progress.cut_episodes:
             lines.append(
                 f"{progress.cut_episodes:,} of {progress.episodes:,} episodes were cut. That can hide the worst "
                 "outcomes from the agent: repair the env, or set guard.fault_reward."

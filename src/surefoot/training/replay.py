@@ -1,6 +1,8 @@
 """Runs a failed update again under the tracer: when it fails, and later from its incident."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +10,7 @@ from torch import Tensor
 from surefoot.config.schema import Algorithm
 from surefoot.guard.incidents import Incident, read_incident
 from surefoot.policy.network import Blueprint, Policy
+from surefoot.runs import trees
 from surefoot.training.batches import Batch
 from surefoot.training.learner import Learner
 from surefoot.training.objective import Coefficients, Objective
@@ -31,21 +34,30 @@ def _trace(policy: Policy, algorithm: Algorithm, minibatch: Batch, coefficients:
         policy.eval().zero_grad()
 
 
-def trace_update(learner: Learner, minibatch: Batch, algorithm: Algorithm) -> Incident:
-    """Why `minibatch` gives a bad gradient, with all that `replay_update` needs as evidence."""
-    policy = learner.policy
-    weights = {_WEIGHTS + name: tensor.clone() for name, tensor in policy.state_dict().items()}
-    incident = _trace(policy, algorithm, minibatch, learner.coefficients) or Incident(
+def with_evidence(
+    found: Incident | None, weights: Mapping[str, Tensor], fields: Mapping[str, Tensor], evidence: dict[str, Any]
+) -> Incident:
+    """What the tracer `found`, with all that `replay_update` needs."""
+    incident = found or Incident(
         "divergence", "Each entry of the gradient was finite, but they were so large that their norm overflowed."
     )
-    incident.tensors |= weights | {_BATCH + name: field for name, field in minibatch.fields.items()}
-    incident.evidence |= {
-        "replay": "update",
+    incident.tensors |= {_WEIGHTS + name: tensor.clone() for name, tensor in weights.items()}
+    incident.tensors |= {_BATCH + name: field for name, field in fields.items()}
+    incident.evidence |= {"replay": "update", **evidence}
+    return incident
+
+
+def trace_update(learner: Learner, minibatch: Batch, algorithm: Algorithm) -> Incident:
+    """Why `minibatch` gives a bad gradient."""
+    policy = learner.policy
+    weights = trees.clone(dict(policy.state_dict()))  # Tracing may move the statistics of a user's encoder.
+    evidence = {
         "blueprint": policy.blueprint.to_json(),
         "algorithm": algorithm.model_dump(mode="json"),
         "coefficients": {name: float(value) for name, value in learner.coefficients._asdict().items()},
     }
-    return incident
+    found = _trace(policy, algorithm, minibatch, learner.coefficients)
+    return with_evidence(found, weights, minibatch.fields, evidence)
 
 
 def replay_update(incident_folder: Path) -> Incident | None:
@@ -56,6 +68,10 @@ def replay_update(incident_folder: Path) -> Incident | None:
         found = incident.tensors.items()
         return {name.removeprefix(prefix): torch.as_tensor(value) for name, value in found if name.startswith(prefix)}
 
+    if "board" in incident.evidence:
+        from surefoot.training.selfplay.learner import trace_again
+
+        return trace_again(incident.evidence, saved(_WEIGHTS), saved(_BATCH))
     policy = Policy(Blueprint.from_json(incident.evidence["blueprint"]))
     policy.load_state_dict(saved(_WEIGHTS))
     coefficients = Coefficients(**{name: torch.tensor(x) for name, x in incident.evidence["coefficients"].items()})

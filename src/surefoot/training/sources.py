@@ -1,4 +1,4 @@
-"""From what a user asks to train on, to settings and to a `BatchEnv`."""
+"""From what a user asks to train on, to settings and to a `BatchEnv` or a `Game`."""
 
 import hashlib
 import os
@@ -11,18 +11,24 @@ import torch
 from surefoot import tasks
 from surefoot.config import layers, mlagents, references
 from surefoot.config.fields import validate
+from surefoot.config.games import GAME_DEFAULTS
 from surefoot.config.schema import Config
 from surefoot.config.text import read_yaml
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.foreign import MAX_PYTHON_ENVS, Recipe
+from surefoot.envs.game import Game, GameFound
 from surefoot.errors import UsageError, did_you_mean, import_extra
+from surefoot.policy.board import fastest_precision
 from surefoot.training import trainer_file
 
 MAX_DEFAULT_THREADS = 8
 
 
-def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
-    """The settings for a SOURCE, a callable or a `Config`, with dotted or nested `overrides` on top."""
+def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> Config:
+    """The settings for a SOURCE, a callable or a `Config`, with dotted or nested `overrides` on top.
+
+    `game` says that the source is known to make a `Game`, which only calling it can show.
+    """
     if isinstance(source, Config):
         below = [layers.layer(source.model_dump(exclude_unset=True))]
     elif not callable(source) and layers.is_settings_file(str(source)):
@@ -40,11 +46,18 @@ def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
             f"Unknown source {name}.{hint} Give a preset ({', '.join(presets)}), a YAML file, gym:ID, FILE.py:NAME "
             "or MODULE:NAME."
         )
-    config = layers.combine([layers.layer(read_yaml(presets[name])), *stack] if name in presets else stack)
+    stack = [layers.layer(read_yaml(presets[name])), *stack] if name in presets else stack
+    config = layers.combine(stack)
+    if game or is_game(config):
+        config = layers.combine([GAME_DEFAULTS | {"precision": fastest_precision(config.device)}, *stack])
     if name in presets:
         config.env = _options(config).model_dump(mode="json")
     config.threads = config.threads or max(1, min(_cores() - config.env_workers, MAX_DEFAULT_THREADS))
     return config
+
+
+def is_game(config: Config) -> bool:
+    return config.algorithm.name == GAME_DEFAULTS["algorithm"]["name"]
 
 
 def _file_layers(path: Path, overrides: Mapping[str, Any]) -> list[layers.Layer]:
@@ -77,10 +90,30 @@ def derive_seed(seed: int, *purpose: object) -> int:
     return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:7], "big")
 
 
+def _recipe(config: Config) -> Recipe:
+    names = repr([config.source, config.env])
+    handed_over = {name: value for name, value in references.handed_over.items() if repr(name) in names}
+    return Recipe(config.source, config.env, handed_over)
+
+
+def make_game(config: Config) -> Game:
+    game = None
+    if config.source in tasks.presets():
+        kind = tasks.env_class(config.source)
+        game = kind(_options(config)) if issubclass(kind, Game) else None
+    elif not config.source.startswith(("gym:", "unity:")):
+        game = _recipe(config).build_game()
+    if game is None:
+        raise UsageError(f"algorithm.name=alphazero needs a surefoot.Game, and {config.source} is not one.")
+    return game
+
+
 def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation: bool = False) -> BatchEnv:
     require_device(config.device)
     setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation)
     if config.source in tasks.presets():
+        if issubclass(tasks.env_class(config.source), Game):
+            raise GameFound(config.source)
         if config.env_workers:
             raise UsageError(f"env_workers is for Python envs. {config.source} is compiled, and uses `threads`.")
         if config.device.startswith("cuda"):
@@ -90,9 +123,7 @@ def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation:
         from surefoot.envs.unity import make_unity
 
         return make_unity(config.source.removeprefix("unity:"), config.env, setup)
-    names = repr([config.source, config.env])
-    handed_over = {name: value for name, value in references.handed_over.items() if repr(name) in names}
-    recipe = Recipe(config.source, config.env, handed_over)
+    recipe = _recipe(config)
     if not config.env_workers:
         return recipe.build(setup)
     if not config.env_workers <= config.num_envs <= MAX_PYTHON_ENVS:

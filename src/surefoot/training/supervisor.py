@@ -1,8 +1,9 @@
 """Keeps one learner sound: redoes, skips or rolls back its updates, and warns of a run that is finite but ruined."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from surefoot.config.schema import Config
 from surefoot.guard.incidents import Incident
 from surefoot.guard.trends import Collapse, Growth
 from surefoot.runs import trees
+from surefoot.training.adam import FlatAdam
 from surefoot.training.batches import Batch
 from surefoot.training.devices import random_state, set_random_state
 from surefoot.training.faults import Reporter
@@ -43,26 +45,48 @@ def _bad_estimate(batch: Batch, rollouts: list[Rollout]) -> Incident | None:
     return None
 
 
-class Supervisor:
-    def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter) -> None:
+class Guarded(Protocol):
+    """What `UpdateGuard` asks of a learner. `Learner` describes each."""
+
+    device: torch.device
+    optimiser: FlatAdam
+
+    def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]: ...
+
+    def update(self, batch: Any, careful: bool = False) -> dict[str, float]: ...
+
+    def live_state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+
+
+class UpdateGuard:
+    """The responses that do not depend on what is learned."""
+
+    def __init__(self, name: str, learner: Guarded, config: Config, reporter: Reporter) -> None:
         self.name, self.learner, self._config, self._reporter = name, learner, config, reporter
         self.learning_rate_scale = 1.0
         self._failures = self._healthy = 0
+        self._learning_rate = 0.0
         self._ring = [trees.clone(learner.live_state())]
         self._growth = {key: Growth() for key in _WATCHED}
-        self._collapse = Collapse()
 
-    def learn(self, batch: Batch, rollouts: list[Rollout], step: int) -> dict[str, float]:
-        """Update, then verify. Whatever happens, the learner is left sound. Gives no metrics for a failed update."""
+    def attempt(
+        self, batch: Any, step: int, diagnose: Callable[[Any], Incident], finish: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """Update, `finish`, then verify. Whatever happens, the learner is left sound.
+
+        Gives no metrics for a failed update. `diagnose` is then asked about the minibatch that failed.
+        """
         learner = self.learner
         metrics = learner.set_coefficients(step, self.learning_rate_scale)
-        before = trees.clone(learner.live_state())
+        before, self._learning_rate = trees.clone(learner.live_state()), metrics["learning_rate"]
         try:
             metrics |= self._update(batch, before)
         except BadGradient as bad:
-            self._skip(bad, before, _bad_estimate(batch, rollouts))
+            self._skip(bad, before, diagnose)
             return {}
-        learner.update_normalisers(rollouts)
+        finish()
         metrics["largest_weight"] = _largest(learner.live_state())
         if self._config.guard.enabled and (incident := self._verify()):
             self.roll_back(incident)
@@ -73,7 +97,7 @@ class Supervisor:
             self._ring = [*self._ring, trees.clone(learner.live_state())][-RING_SIZE:]
         return metrics
 
-    def _update(self, batch: Batch, before: dict[str, Tensor]) -> dict[str, float]:
+    def _update(self, batch: Any, before: dict[str, Tensor]) -> dict[str, float]:
         random = random_state(self.learner.device)
         try:
             return self.learner.update(batch)
@@ -90,11 +114,11 @@ class Supervisor:
         self._reporter(incident, f"{incident.cause} update {self.name}")
         return metrics
 
-    def _skip(self, bad: BadGradient, before: dict[str, Tensor], known: Incident | None) -> None:
+    def _skip(self, bad: BadGradient, before: dict[str, Tensor], diagnose: Callable[[Any], Incident]) -> None:
         assert bad.minibatch is not None
         if runaway := self._verify():  # An earlier step of this update did the harm.
             return self.roll_back(runaway)
-        incident = known or trace_update(self.learner, bad.minibatch, self._config.algorithm)
+        incident = diagnose(bad.minibatch)
         self.learner.restore(before)
         incident.action = f"Skipped this update of {self.name} and went on."
         self._fail(incident, f"{incident.cause} {incident.origin} {self.name}")
@@ -112,7 +136,7 @@ class Supervisor:
         now, earlier = _largest(state), _largest(self._ring[0])
         if now <= RUNAWAY_FACTOR * max(earlier, 1.0):
             return None
-        rate = float(self.learner.coefficients.learning_rate)
+        rate = self._learning_rate
         message = (
             f"The largest weight of {self.name} grew from {earlier:.3g} to {now:.3g}, at learning rate {rate:.3g}."
         )
@@ -136,10 +160,46 @@ class Supervisor:
             self._reporter.stop(incident, f"{self._failures} updates in a row failed")
         self._reporter(incident, key)
 
-    def watch_trends(self, metrics: dict[str, float], episode_return: float | None) -> None:
-        for key, subject in _WATCHED.items():
+    def watch_growth(self, metrics: dict[str, float], keys: tuple[str, ...] = tuple(_WATCHED)) -> None:
+        for key in keys:
             if factor := self._growth[key].update(metrics[key]):
-                self._reporter.warn("runaway-growth", f"{subject} of {self.name} has grown {factor:.3g} times.")
+                self._reporter.warn("runaway-growth", f"{_WATCHED[key]} of {self.name} has grown {factor:.3g} times.")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimiser": self.learner.optimiser.state(),
+            "ring": self._ring,
+            "learning_rate_scale": self.learning_rate_scale,
+            "failures": self._failures,
+            "healthy": self._healthy,
+            "growth": {key: asdict(growth) for key, growth in self._growth.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, tensor in self.learner.optimiser.state().items():
+            tensor.copy_(state["optimiser"][name])
+        self._ring, self.learning_rate_scale = state["ring"], state["learning_rate_scale"]
+        self._failures, self._healthy = state["failures"], state["healthy"]
+        self._growth = {key: Growth(**fields) for key, fields in state["growth"].items()}
+
+
+class Supervisor(UpdateGuard):
+    """For a learner on rollouts, which also has normalisers to update and an entropy that may collapse."""
+
+    learner: Learner
+
+    def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter) -> None:
+        super().__init__(name, learner, config, reporter)
+        self._collapse = Collapse()
+
+    def learn(self, batch: Batch, rollouts: list[Rollout], step: int) -> dict[str, float]:
+        def diagnose(minibatch: Batch) -> Incident:
+            return _bad_estimate(batch, rollouts) or trace_update(self.learner, minibatch, self._config.algorithm)
+
+        return self.attempt(batch, step, diagnose, lambda: self.learner.update_normalisers(rollouts))
+
+    def watch_trends(self, metrics: dict[str, float], episode_return: float | None) -> None:
+        self.watch_growth(metrics)
         reals = self.learner.policy.actions.layout.reals
         # The entropy of real numbers has no floor at 0, but the width of their noise does.
         spread = math.exp(min(metrics["entropy"] / reals, 50)) if reals else metrics["entropy"]
@@ -150,20 +210,8 @@ class Supervisor:
             self._reporter.warn("policy-collapse", message)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "optimiser": self.learner.optimiser.state(),
-            "ring": self._ring,
-            "learning_rate_scale": self.learning_rate_scale,
-            "failures": self._failures,
-            "healthy": self._healthy,
-            "growth": {key: asdict(growth) for key, growth in self._growth.items()},
-            "collapse": asdict(self._collapse),
-        }
+        return super().state_dict() | {"collapse": asdict(self._collapse)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensor in self.learner.optimiser.state().items():
-            tensor.copy_(state["optimiser"][name])
-        self._ring, self.learning_rate_scale = state["ring"], state["learning_rate_scale"]
-        self._failures, self._healthy = state["failures"], state["healthy"]
-        self._growth = {key: Growth(**fields) for key, fields in state["growth"].items()}
+        super().load_state_dict(state)
         self._collapse = Collapse(**state["collapse"])

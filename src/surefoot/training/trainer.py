@@ -5,6 +5,9 @@ from typing import Any, Protocol, TypeVar
 
 from surefoot.training.episodes import Episodes
 
+RATING = "match/elo"
+"""A trainer that gives this metric has rated its current weights, which are then saved with it as their score."""
+
 
 class Played(Protocol):
     """What the loop counts of one round of collection."""

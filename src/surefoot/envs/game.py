@@ -1,0 +1,205 @@
+"""`Game`, the contract for turn-based games that search can copy and step. Axes: B positions, A actions, H x W."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot.config.references import describe_exception
+from surefoot.errors import EnvError, UsageError
+
+STAY = -1
+"""In the place of an action: leave the position as it is."""
+
+
+class GameFound(UsageError):
+    """A source that was taken for an env made a `Game`."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(f"{source} is a Game, which trains only with algorithm.name=alphazero and no env_workers.")
+
+
+class Positions(NamedTuple):
+    """A batch of states, and all that search needs to know of them."""
+
+    states: np.ndarray
+    """[B, ...]"""
+    planes: np.ndarray
+    """[B, P, H, W] float32"""
+    legal: np.ndarray
+    """[B, A] bool"""
+    player: np.ndarray
+    """[B] int8"""
+    ended: np.ndarray
+    """[B] bool. Where it is true, only `result` is up to date."""
+    result: np.ndarray
+    """[B] float32, for player 0; 0 until the game has ended."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One game of a match, from our side."""
+
+    result: float
+    length: int
+    margin: float | None
+
+
+class Game(ABC):
+    """Two players, no chance, nothing hidden. A state is one NumPy array of numbers that holds all that matters."""
+
+    actions: int
+    """Actions are numbered from 0 up to this."""
+    max_moves: int
+    """No game is longer."""
+    actions_are_points = False
+    """Whether the first H x W actions are the board's points, row by row. The network then learns faster."""
+
+    @abstractmethod
+    def start(self) -> np.ndarray:
+        """A new first state."""
+
+    @abstractmethod
+    def player(self, state: np.ndarray) -> int:
+        """Who moves now, 0 or 1. Turns need not alternate."""
+
+    @abstractmethod
+    def legal(self, state: np.ndarray) -> np.ndarray:
+        """[A] true where allowed. At least one action is, until the game has ended."""
+
+    @abstractmethod
+    def play(self, state: np.ndarray, action: int) -> None:
+        """Make a legal move, changing `state` in place."""
+
+    @abstractmethod
+    def result(self, state: np.ndarray) -> float | None:
+        """None while the game goes on. Then from -1 to 1 for player 0: above 0 is a win, and 0 a draw."""
+
+    @abstractmethod
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        """[P, H, W] what the network sees, from the side of the player to move, in numbers of about -1 to 1."""
+
+    def symmetries(self, board: np.ndarray, policy: np.ndarray) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """`board` [H, W] and `policy` [A], rearranged in each way that leaves the game the same."""
+        return []
+
+    def ownership(self, state: np.ndarray) -> np.ndarray | None:
+        """[H, W] at the end: 1 where player 0 holds the point, -1 where player 1 does. An extra target to learn."""
+        return None
+
+    def margin(self, state: np.ndarray) -> float | None:
+        """At the end: player 0's lead in points, which `eval` reports as `score_margin`."""
+        return None
+
+    def openers(self, state: np.ndarray) -> np.ndarray:
+        """[A] the legal moves from which a match draws its random openings."""
+        return self.legal(state)
+
+    def varied_start(self, random: np.random.Generator) -> np.ndarray:
+        """A first state for self-play, which may vary in such things as a handicap."""
+        return self.start()
+
+    def advance(self, positions: Positions, actions: np.ndarray) -> None:
+        """Play `actions` [B], each legal or STAY, and fill in the other fields. Override it to compile a game."""
+        for row, (state, action) in enumerate(zip(positions.states, actions.tolist(), strict=True)):
+            if action != STAY:
+                self.play(state, action)
+            result = self.result(state)
+            positions.ended[row], positions.result[row] = result is not None, result or 0.0
+            if result is None:
+                positions.player[row], positions.legal[row] = self.player(state), self.legal(state)
+                positions.planes[row] = self.observe(state)
+
+    def play_engine(
+        self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path
+    ) -> Iterator[Outcome]:
+        """Play `games`, each an opening and our player, against an outside program, and save them in `folder`."""
+        raise UsageError(f"--opponent gtp:{command}: only Go can be played over GTP.")
+
+
+def require_usable(game: Game) -> Game:
+    """`game`, if its sizes and its first position have the right form. `check_env` goes much further."""
+    name, start = type(game).__name__, game.start()
+    for size in ("actions", "max_moves"):
+        if not isinstance(value := getattr(game, size, None), int | np.integer) or value < 1:
+            raise UsageError(f"{name}.{size} should be a whole number from 1 up, and is {value!r}.")
+    if not isinstance(start, np.ndarray) or start.dtype.kind not in "biuf" or not start.ndim:
+        raise UsageError(f"{name}.start() should return a NumPy array of numbers, and returned {start!r}.")
+    if game.result(start) is not None:
+        raise UsageError(f"{name}.result() should be None while the game goes on, but is not at the start.")
+    if len(shape := np.shape(game.observe(start))) != 3:
+        raise UsageError(f"{name}.observe() should return [planes, height, width], and returned {list(shape)}.")
+    if (found := np.shape(game.legal(start))) != (game.actions,):
+        raise UsageError(f"{name}.legal() should return a mask of [{game.actions}], and returned {list(found)}.")
+    if game.actions_are_points and game.actions < shape[1] * shape[2]:
+        raise UsageError(f"{name}.actions_are_points is set, but there are fewer actions than points.")
+    for order, what in zip(permutations(game), ("board", "policy"), strict=True):
+        if (np.sort(order) != order[0]).any():
+            raise UsageError(f"{name}.symmetries() should only rearrange the entries of the {what}.")
+    return game
+
+
+def describe(game: Game, states: np.ndarray) -> Positions:
+    """The positions of a copy of `states` [B, ...]."""
+    rows = len(states)
+    positions = Positions(
+        states.copy(),
+        np.zeros((rows, *plane_shape(game)), np.float32),
+        np.zeros((rows, game.actions), bool),
+        np.zeros(rows, np.int8),
+        np.zeros(rows, bool),
+        np.zeros(rows, np.float32),
+    )
+    advance(game, positions, np.full(rows, STAY))
+    return positions
+
+
+def advance(game: Game, positions: Positions, actions: np.ndarray) -> None:
+    try:
+        game.advance(positions, actions)
+    except Exception as error:
+        raise EnvError(f"{type(game).__name__} raised {describe_exception(error)}") from error
+
+
+def plane_shape(game: Game) -> tuple[int, ...]:
+    return np.shape(game.observe(game.start()))
+
+
+def permutations(game: Game) -> tuple[np.ndarray, np.ndarray]:
+    """For each of S symmetries, the identity first: where each point [S, H x W] and each action [S, A] comes from."""
+    _, height, width = plane_shape(game)
+    identity = np.arange(height * width).reshape(height, width), np.arange(game.actions)
+    pairs = [identity, *game.symmetries(*identity)]
+    distinct = dict.fromkeys((tuple(np.ravel(board)), tuple(policy)) for board, policy in pairs)
+    return np.array([board for board, _ in distinct]), np.array([policy for _, policy in distinct])
+
+
+def flaws(positions: Positions) -> dict[int, tuple[str, str]]:
+    """The guard's first border: the cause and a description for each row that search cannot use."""
+    going, planes = ~positions.ended, positions.planes.reshape(len(positions.planes), -1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = planes @ np.ones(planes.shape[1], np.float32)  # Several times as fast as isfinite.
+    tests: list[tuple[Any, str, str]] = [
+        (going & ~np.isfinite(totals), "bad-observation", "observe() gave a number that is not finite"),
+        (going & ~positions.legal.any(1), "empty-action-mask", "legal() allowed no move, though result() was None"),
+        (~(np.abs(positions.result) <= 1), "bad-reward", "result() was not a number from -1 to 1"),
+    ]
+    return {row: (cause, text) for bad, cause, text in tests for row in bad.nonzero()[0].tolist()}
+
+
+def random_opening(
+    game: Game, state: np.ndarray, moves: int, random: np.random.Generator, among: Callable[[np.ndarray], np.ndarray]
+) -> list[int]:
+    """Make up to `moves` random moves on `state`, each `among` those allowed, stopping short of the game's end."""
+    played: list[int] = []
+    while len(played) < moves and len(options := np.flatnonzero(among(state))):
+        action, after = int(random.choice(options)), state.copy()
+        game.play(after, action)
+        if game.result(after) is not None:
+            break
+        state[...] = after
+        played.append(action)
+    return played

@@ -1,0 +1,217 @@
+"""The search trees of a batch of games, and the compiled steps of one simulation.
+
+Axes: B games, N nodes, A actions. Node 0 is the root, and simulation `n` may add node `n`. Values are player 0's.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.envs.game import STAY, Positions
+from surefoot.envs.launcher import inline, kernel
+
+ROOT, UNVISITED = 0, 0
+"""The root is nobody's child, so its number can mark an edge that has none."""
+LEAST_PRIOR = 1e-20
+"""A legal move keeps this much, so that it can be told from an illegal one, and no sum of priors is 0."""
+VISITS_OFFSET, VALUE_SCALE = 50.0, 0.1
+"""Gumbel search weighs values by VALUE_SCALE * (VISITS_OFFSET + the most visits) (Danihelka et al. 2022)."""
+LEAST_SPREAD = 0.05
+"""Values are scaled by their range. A smaller one is the network's noise, and that of equal values would be 0."""
+
+
+class Tree(NamedTuple):
+    prior: np.ndarray
+    """[B, N, A] float32, 0 where illegal"""
+    child: np.ndarray
+    """[B, N, A] int32"""
+    parent: np.ndarray
+    """[B, N] int32"""
+    visits: np.ndarray
+    """[B, N] int32, counting the one that made the node"""
+    estimate: np.ndarray
+    """[B, N] the network's value, or the result"""
+    total: np.ndarray
+    """[B, N] the sum of the values of all visits"""
+    side: np.ndarray
+    """[B, N] 1 where player 0 moves, -1 where player 1 does, and 0 where the game has ended"""
+    noisy_logit: np.ndarray
+    """[B, A] Gumbel: the root's log-prior plus noise"""
+    due_visits: np.ndarray
+    """[B, N] Gumbel: each simulation goes to the best of the root's moves that has this many visits"""
+    reached: np.ndarray
+    """[B] the node at which this simulation left the tree"""
+    action: np.ndarray
+    """[B] the edge by which it did, or STAY at the end of a game"""
+    q: np.ndarray
+    """[A] room for one node's values, for its mover"""
+    count: np.ndarray
+    """[A] room for its edges' visits"""
+    weight: np.ndarray
+    """[A] room for its improved policy"""
+
+
+def new_tree(games: int, nodes: int, actions: int) -> Tree:
+    edges, each = (games, nodes, actions), (games, nodes)
+    return Tree(
+        *(np.zeros(edges, dtype) for dtype in (np.float32, np.int32)),
+        *(np.zeros(each, dtype) for dtype in (np.int32, np.int32, np.float64, np.float64, np.int8)),
+        np.zeros((games, actions)),
+        np.zeros(each, np.int32),
+        *np.zeros((2, games), np.int64),
+        *np.zeros((3, actions)),
+    )
+
+
+@inline
+def _read_edges(tree: Tree, b: int, node: int, gumbel: bool) -> None:
+    """Fill `count` and `q`. An unvisited edge takes a blend of the node's own estimate and its visited siblings."""
+    side, visited, mass, weighted, plain = tree.side[b, node], 0, 0.0, 0.0, 0.0
+    for a in range(len(tree.q)):
+        child = tree.child[b, node, a]
+        tree.count[a] = 0
+        if child != UNVISITED:
+            tree.count[a] = tree.visits[b, child]
+            tree.q[a] = side * tree.total[b, child] / tree.visits[b, child]
+            visited, plain = visited + 1, plain + tree.q[a]
+            mass, weighted = mass + tree.prior[b, node, a], weighted + tree.prior[b, node, a] * tree.q[a]
+    own, below = side * tree.estimate[b, node], tree.visits[b, node] - 1
+    blend = (own + below * weighted / mass) / (1 + below) if gumbel and visited else (own + plain) / (1 + visited)
+    for a in range(len(tree.q)):
+        tree.q[a] = tree.q[a] if tree.count[a] else blend
+
+
+@inline
+def _value_scale(tree: Tree, b: int, node: int) -> tuple[float, float]:
+    """`scale` and `best`, such that `scale * (q - best)` is what a value adds to a logit. That is never above 0."""
+    worst, best, most = 1.0, -1.0, 0.0
+    for a in range(len(tree.q)):
+        if tree.prior[b, node, a] > 0:
+            worst, best, most = min(worst, tree.q[a]), max(best, tree.q[a]), max(most, tree.count[a])
+    return VALUE_SCALE * (VISITS_OFFSET + most) / max(best - worst, LEAST_SPREAD), best
+
+
+@inline
+def _improve(tree: Tree, b: int, node: int) -> float:
+    """Fill `weight` with softmax(logit + scaled value), but for the sum, which is returned and is above 0."""
+    scale, best = _value_scale(tree, b, node)
+    total, last_q, factor = 0.0, best, 1.0
+    for a in range(len(tree.q)):
+        if tree.prior[b, node, a] > 0 and tree.q[a] != last_q:  # All unvisited edges share one exp().
+            last_q, factor = tree.q[a], math.exp(scale * (tree.q[a] - best))
+        tree.weight[a] = tree.prior[b, node, a] * factor
+        total += tree.weight[a]
+    return total
+
+
+@inline
+def _halving_choice(tree: Tree, b: int, visits: float) -> int:
+    """The best of the root's moves that have that many visits."""
+    scale, best = _value_scale(tree, b, ROOT)
+    choice, highest = STAY, -np.inf
+    for a in range(len(tree.q)):
+        if tree.prior[b, ROOT, a] > 0 and tree.count[a] == visits:
+            score = tree.noisy_logit[b, a] + scale * (tree.q[a] - best)
+            if score > highest:
+                choice, highest = a, score
+    return choice
+
+
+@inline
+def _gumbel_choice(tree: Tree, b: int, node: int) -> int:
+    """The move whose visits lag furthest behind the improved policy."""
+    per_weight, per_visit = 1 / _improve(tree, b, node), 1 / tree.visits[b, node]
+    choice, highest = STAY, -np.inf
+    for a in range(len(tree.q)):
+        score = tree.weight[a] * per_weight - tree.count[a] * per_visit
+        if score > highest and tree.prior[b, node, a] > 0:
+            choice, highest = a, score
+    return choice
+
+
+@inline
+def _puct_choice(tree: Tree, b: int, node: int, c_puct: float) -> int:
+    urge = c_puct * math.sqrt(tree.visits[b, node])
+    choice, highest = STAY, -np.inf
+    for a in range(len(tree.q)):
+        score = tree.q[a] + urge * tree.prior[b, node, a] / (1 + tree.count[a])
+        if score > highest and tree.prior[b, node, a] > 0:
+            choice, highest = a, score
+    return choice
+
+
+@kernel
+def descend(tree: Tree, simulation: int, gumbel: bool, c_puct: float) -> None:
+    """Follow each tree to an unvisited edge or to the end of the game, and note it in `reached` and `action`."""
+    for b in range(len(tree.reached)):
+        node, action = ROOT, STAY
+        while tree.side[b, node] != 0:
+            _read_edges(tree, b, node, gumbel)
+            if not gumbel:
+                action = _puct_choice(tree, b, node, c_puct)
+            elif node == ROOT:
+                action = _halving_choice(tree, b, tree.due_visits[b, simulation])
+            else:
+                action = _gumbel_choice(tree, b, node)
+            if tree.child[b, node, action] == UNVISITED:
+                break
+            node, action = tree.child[b, node, action], STAY
+        tree.reached[b], tree.action[b] = node, action
+
+
+@inline
+def _set_prior(prior: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> None:
+    highest, total = -np.inf, 0.0
+    for a in range(len(prior)):
+        highest = max(highest, logits[a]) if legal[a] else highest
+    for a in range(len(prior)):
+        prior[a] = math.exp(np.float32(logits[a] - highest)) if legal[a] else 0.0
+        total += prior[a]
+    for a in range(len(prior)):
+        prior[a] = max(prior[a] / total, LEAST_PRIOR) if legal[a] else 0.0
+
+
+@kernel
+def grow(tree: Tree, new: int, leaves: Positions, logits: np.ndarray, values: np.ndarray) -> None:
+    """Add `leaves` as node `new`, with `logits` [B, A] and the movers' `values` [B], and pass the values up."""
+    for b in range(len(tree.reached)):
+        node = tree.reached[b]
+        if new == ROOT or tree.action[b] != STAY:
+            tree.child[b, new] = UNVISITED
+            if new != ROOT:
+                tree.child[b, node, tree.action[b]] = new
+            tree.parent[b, new], tree.visits[b, new], tree.total[b, new] = node, 0, 0.0
+            node = new
+            if leaves.ended[b]:
+                tree.side[b, node], tree.estimate[b, node] = 0, leaves.result[b]
+            else:
+                tree.side[b, node] = -1 if leaves.player[b] else 1
+                tree.estimate[b, node] = tree.side[b, node] * values[b]
+                _set_prior(tree.prior[b, node], logits[b], leaves.legal[b])
+        value = tree.estimate[b, node]
+        while True:
+            tree.visits[b, node] += 1
+            tree.total[b, node] += value
+            if node == ROOT:
+                break
+            node = tree.parent[b, node]
+
+
+@kernel
+def conclude(tree: Tree, gumbel: bool, policy: np.ndarray, value: np.ndarray) -> None:
+    """Write each root's target `policy` [B, A] and its `value` [B] for the mover, and the best move in `action`."""
+    for b in range(len(tree.reached)):
+        policy[b], value[b], tree.action[b] = 0, 0, STAY
+        if tree.side[b, ROOT] == 0:
+            continue
+        _read_edges(tree, b, ROOT, gumbel)
+        # The root is made before the first simulation, so there is a visit to share out. Else it would be 0 / 0.
+        by_visits = not gumbel and tree.visits[b, ROOT] > 1
+        total = tree.visits[b, ROOT] - 1.0 if by_visits else _improve(tree, b, ROOT)
+        most = 0.0
+        for a in range(len(tree.q)):
+            policy[b, a] = (tree.count[a] if by_visits else tree.weight[a]) / total
+            value[b] += policy[b, a] * tree.q[a]
+            most = max(most, tree.count[a])
+        tree.action[b] = _halving_choice(tree, b, most)

@@ -1,0 +1,95 @@
+"""Go as a `Game`. Action `row * size + column` is a point, with row 0 at the bottom, and the last action passes."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share
+from surefoot.envs.game import STAY, Game, Outcome, Positions
+from surefoot.tasks.go import rules
+
+MAX_KOMI = 400
+
+
+class Options(Settings):
+    size: Count = Field(9, ge=5, le=19, description="Lines each way.")
+    komi: float = Field(7.5, ge=-MAX_KOMI, le=MAX_KOMI, multiple_of=0.5, description="Points that White is given.")
+    komi_spread: NonNegative = Field(2.0, le=100, description="Standard deviation of the komi in self-play.")
+    score_weight: Share = Field(0.5, description="The share of a result that is the margin, not who won.")
+    engine_seconds: Positive = Field(120.0, le=86_400, description="How long a GTP opponent may take over one reply.")
+
+
+class Go(Game):
+    Options = Options
+    actions_are_points = True
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.size = options, options.size
+        self.board = rules.new_board(options.size, options.score_weight)
+        self.pass_action = self.size**2
+        self.actions, self.max_moves = self.pass_action + 1, self.board.max_moves
+
+    def advance(self, positions: Positions, actions: np.ndarray) -> None:
+        flat = positions.planes.reshape(len(actions), rules.PLANES, -1)
+        rules.advance(self.board, positions._replace(planes=flat), actions)
+
+    def _look(self, state: np.ndarray, action: int = STAY) -> Positions:
+        planes, legal = np.empty((1, rules.PLANES, self.size, self.size), np.float32), np.empty((1, self.actions), bool)
+        one = Positions(state[None], planes, legal, np.empty(1, np.int8), np.empty(1, bool), np.empty(1, np.float32))
+        self.advance(one, np.array([action]))
+        return one
+
+    def start(self) -> np.ndarray:
+        return rules.new_state(self.board, self.options.komi)
+
+    def varied_start(self, random: np.random.Generator) -> np.ndarray:
+        return rules.new_state(self.board, self.options.komi + round(random.normal(0, self.options.komi_spread)))
+
+    def player(self, state: np.ndarray) -> int:
+        return int(state[rules.TURN])
+
+    def legal(self, state: np.ndarray) -> np.ndarray:
+        return self._look(state).legal[0]
+
+    def play(self, state: np.ndarray, action: int) -> None:
+        if not 0 <= action < self.actions:  # Compiled code would write outside the state.
+            raise ValueError(f"Go on {self.size}x{self.size} has actions 0 to {self.pass_action}, not {action}.")
+        self._look(state, action)
+
+    def result(self, state: np.ndarray) -> float | None:
+        position = self._look(state)
+        return float(position.result[0]) if position.ended[0] else None
+
+    def observe(self, state: np.ndarray) -> np.ndarray:
+        return self._look(state).planes[0]
+
+    def stones(self, state: np.ndarray) -> np.ndarray:
+        """[H, W] a view: BLACK, WHITE or EMPTY."""
+        return state[rules.STONES : rules.STONES + self.size**2].reshape(self.size, self.size)
+
+    def ownership(self, state: np.ndarray) -> np.ndarray:
+        return self.observe(state)[rules.AREA] * (1 - 2 * self.player(state))
+
+    def margin(self, state: np.ndarray) -> float:
+        return float(self.ownership(state).sum() - state[rules.HALF_KOMI] / 2)
+
+    def symmetries(self, board: np.ndarray, policy: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        def turned(square: np.ndarray) -> list[np.ndarray]:
+            return [np.rot90(side, turns) for side in (square, square.T) for turns in range(4)]
+
+        points = turned(policy[:-1].reshape(board.shape))
+        return [(each, np.append(moves, policy[-1])) for each, moves in zip(turned(board), points, strict=True)]
+
+    def openers(self, state: np.ndarray) -> np.ndarray:
+        """No pass and nothing on the edge, which would decide too many games before the players had moved."""
+        inside = np.pad(np.ones((self.size - 2, self.size - 2), bool), 1)
+        return self.legal(state) & np.append(inside, False)
+
+    def play_engine(
+        self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path
+    ) -> Iterator[Outcome]:
+        from surefoot.tasks.go.match import play_match
+
+        return play_match(self, command, choose, games, folder)

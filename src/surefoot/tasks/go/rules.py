@@ -1,0 +1,218 @@
+"""The rules of Go, compiled: no suicide, positional superko, and Tromp-Taylor area scoring.
+
+A state is a row of int64: the fields below, then the stones row by row, then a ring of the hashes of earlier boards.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.envs.game import STAY, Positions
+from surefoot.envs.launcher import inline, kernel
+
+TURN, MOVES, PASSES, LAST_MOVE, HALF_KOMI, HASH, REMEMBERED, STONES = range(8)
+"""TURN is 0 for Black. HALF_KOMI counts half points. REMEMBERED counts the hashes that were put into the ring."""
+BLACK, EMPTY, WHITE = 1, 0, -1
+OFF_BOARD = NOWHERE = -1
+
+OURS, THEIRS, ON_BOARD, FORBIDDEN, JUST_PLAYED, AREA, AFTER_PASS, KOMI, LEAD, CLOCK = range(10)
+OUR_LIBERTIES, THEIR_LIBERTIES, PLANES = 10, 13, 16
+"""Three planes each: stones whose chain has 1, 2 or 3 liberties."""
+
+
+class Board(NamedTuple):
+    """What is the same in every position of one size, and room to work in. P is the number of points."""
+
+    size: int
+    max_moves: int
+    score_weight: float
+    neighbours: np.ndarray
+    """[P, 4] points, or OFF_BOARD"""
+    keys: np.ndarray
+    """[P, 2] Zobrist keys of a black and a white stone"""
+    region: np.ndarray
+    """[P] the first point of the chain, or of the empty region, that each point lies in. It indexes the next three."""
+    liberties: np.ndarray
+    chain_hash: np.ndarray
+    owner: np.ndarray
+    """[P] BLACK, WHITE, or EMPTY for a region that touches both or neither"""
+    counted_for: np.ndarray
+    """[P] the last chain that counted this point as a liberty"""
+    queue: np.ndarray
+
+
+def new_board(size: int, score_weight: float) -> Board:
+    points = size * size
+    framed = np.pad(np.arange(points).reshape(size, size), 1, constant_values=OFF_BOARD)
+    sides = [framed[:-2, 1:-1], framed[2:, 1:-1], framed[1:-1, :-2], framed[1:-1, 2:]]
+    keys = np.random.SeedSequence(size).generate_state(2 * points, np.uint64).view(np.int64).reshape(points, 2)
+    neighbours = np.stack(sides, -1).reshape(points, 4)
+    return Board(size, 2 * points, score_weight, neighbours, keys, *np.zeros((6, points), np.int64))
+
+
+def new_state(board: Board, komi: float) -> np.ndarray:
+    state = np.zeros(STONES + board.size**2 + board.max_moves, np.int64)
+    state[LAST_MOVE], state[HALF_KOMI], state[REMEMBERED] = NOWHERE, round(2 * komi), 1  # The empty board hashes to 0.
+    return state
+
+
+@inline
+def _colour_to_move(state: np.ndarray) -> int:
+    return WHITE if state[TURN] else BLACK
+
+
+@inline
+def _key(board: Board, point: int, colour: int) -> int:
+    return board.keys[point, 0 if colour == BLACK else 1]
+
+
+@inline
+def _flood(board: Board, state: np.ndarray, first: int) -> int:
+    """Survey the chain or the empty region of `first`. Its points are left in the queue; returns how many."""
+    colour, taken, count = state[STONES + first], 0, 1
+    liberties, chain_hash, near_black, near_white = 0, 0, False, False
+    board.queue[0], board.region[first] = first, first
+    while taken < count:
+        point = board.queue[taken]
+        taken += 1
+        chain_hash ^= _key(board, point, colour)
+        for side in range(4):
+            other = board.neighbours[point, side]
+            if other == OFF_BOARD:
+                continue
+            found = state[STONES + other]
+            if found == colour:
+                if board.region[other] == NOWHERE:
+                    board.queue[count], board.region[other] = other, first
+                    count += 1
+            elif found == EMPTY:
+                liberties += board.counted_for[other] != first
+                board.counted_for[other] = first
+            else:
+                near_black, near_white = near_black or found == BLACK, near_white or found == WHITE
+    board.liberties[first], board.chain_hash[first] = liberties, chain_hash
+    board.owner[first] = colour if colour != EMPTY else int(near_black) - int(near_white)
+    return count
+
+
+@inline
+def _forget_survey(board: Board) -> None:
+    for point in range(len(board.region)):
+        board.region[point] = board.counted_for[point] = NOWHERE
+
+
+@inline
+def _survey(board: Board, state: np.ndarray) -> int:
+    """Survey the whole board. Returns Black's area less White's."""
+    _forget_survey(board)
+    lead = 0
+    for point in range(len(board.region)):
+        if board.region[point] == NOWHERE:
+            lead += _flood(board, state, point) * board.owner[point]
+    return lead
+
+
+@inline
+def _place(board: Board, state: np.ndarray, point: int) -> None:
+    colour = _colour_to_move(state)
+    state[STONES + point] = colour
+    state[HASH] ^= _key(board, point, colour)
+    _forget_survey(board)
+    for side in range(4):
+        other = board.neighbours[point, side]
+        if other != OFF_BOARD and state[STONES + other] == -colour and board.region[other] == NOWHERE:
+            count = _flood(board, state, other)
+            if board.liberties[other] == 0:
+                state[HASH] ^= board.chain_hash[other]
+                for index in range(count):
+                    state[STONES + board.queue[index]] = EMPTY
+    state[STONES + len(board.region) + state[REMEMBERED] % board.max_moves] = state[HASH]
+    state[REMEMBERED] += 1
+
+
+@inline
+def _play(board: Board, state: np.ndarray, action: int) -> None:
+    if action == len(board.region):
+        state[PASSES], state[LAST_MOVE] = state[PASSES] + 1, NOWHERE
+    else:
+        _place(board, state, action)
+        state[PASSES], state[LAST_MOVE] = 0, action
+    state[TURN], state[MOVES] = 1 - state[TURN], state[MOVES] + 1
+
+
+@inline
+def _has_occurred(board: Board, state: np.ndarray, board_hash: int) -> bool:
+    ring = state[STONES + len(board.region) :]
+    matches = 0
+    for index in range(min(state[REMEMBERED], board.max_moves)):  # With no early exit, this is vectorised.
+        matches += ring[index] == board_hash
+    return matches > 0
+
+
+@inline
+def _is_legal(board: Board, state: np.ndarray, point: int) -> bool:
+    """For an empty point of a surveyed board. Ko is the shortest case of superko."""
+    colour, breathes = _colour_to_move(state), False
+    after = state[HASH] ^ _key(board, point, colour)
+    for side in range(4):
+        other = board.neighbours[point, side]
+        if other == OFF_BOARD:
+            continue
+        found, chain = state[STONES + other], board.region[other]
+        if found == EMPTY or (found == colour and board.liberties[chain] > 1):
+            breathes = True
+        elif found == -colour and board.liberties[chain] == 1:
+            breathes, first_contact = True, True
+            for earlier in range(side):
+                beside = board.neighbours[point, earlier]
+                first_contact = first_contact and (beside == OFF_BOARD or board.region[beside] != chain)
+            if first_contact:
+                after ^= board.chain_hash[chain]
+    return breathes and not _has_occurred(board, state, after)
+
+
+@inline
+def _result(board: Board, margin: float) -> float:
+    """Mostly who won, and partly by how much, so that a side that cannot win still has something to learn."""
+    won = 1.0 if margin > 0 else -1.0 if margin < 0 else 0.0
+    by = np.tanh(2 * margin / len(board.region))
+    return (1 - board.score_weight) * won + board.score_weight * by
+
+
+@inline
+def _observe(board: Board, state: np.ndarray, margin: float, legal: np.ndarray, planes: np.ndarray) -> None:
+    """Fill `legal` [P + 1] and `planes` [PLANES, P] from a surveyed board."""
+    colour, points = _colour_to_move(state), len(board.region)
+    planes[:] = 0
+    planes[ON_BOARD] = 1
+    planes[AFTER_PASS] = state[PASSES] > 0
+    planes[KOMI] = -colour * state[HALF_KOMI] / 20
+    planes[LEAD] = np.tanh(colour * margin / board.size)
+    planes[CLOCK] = state[MOVES] / board.max_moves
+    if state[LAST_MOVE] != NOWHERE:
+        planes[JUST_PLAYED, state[LAST_MOVE]] = 1
+    legal[points] = True
+    for point in range(points):
+        stone, region = state[STONES + point], board.region[point]
+        planes[AREA, point] = colour * board.owner[region]
+        legal[point] = stone == EMPTY and _is_legal(board, state, point)
+        if stone == EMPTY:
+            planes[FORBIDDEN, point] = not legal[point]
+            continue
+        planes[OURS if stone == colour else THEIRS, point] = 1
+        if 1 <= board.liberties[region] <= 3:
+            planes[(OUR_LIBERTIES if stone == colour else THEIR_LIBERTIES) + board.liberties[region] - 1, point] = 1
+
+
+@kernel
+def advance(board: Board, positions: Positions, actions: np.ndarray) -> None:
+    """`Game.advance`, with planes of [B, PLANES, P]."""
+    for row in range(len(actions)):
+        state = positions.states[row]
+        if actions[row] != STAY:
+            _play(board, state, actions[row])
+        margin = _survey(board, state) - state[HALF_KOMI] / 2
+        ended = state[PASSES] >= 2 or state[MOVES] >= board.max_moves
+        positions.player[row], positions.ended[row] = state[TURN], ended
+        positions.result[row] = _result(board, margin) if ended else 0.0
+        _observe(board, state, margin, positions.legal[row], positions.planes[row])

@@ -1,0 +1,122 @@
+"""Plays a batch of games against itself. Weights go in and finished games come out; it knows of nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from surefoot.config.schema import Config
+from surefoot.envs.game import STAY, Game, advance, describe, flaws, random_opening
+from surefoot.errors import EnvError
+from surefoot.guard.incidents import Incident
+from surefoot.policy.board import BoardNetwork
+from surefoot.search.searcher import Found, Searcher
+from surefoot.training.selfplay.inference import Inference
+from surefoot.training.selfplay.records import Record, pack, unpack
+
+NEVER = -2.0
+"""A threshold for resigning that no value is below."""
+
+
+@dataclass
+class Harvest:
+    """What a spell of play gave. It is plain data, so it can come from another process."""
+
+    steps: int = 0
+    records: list[Record] = field(default_factory=list)
+    cut_lengths: list[int] = field(default_factory=list)
+    """Of the games that were dropped because the `Game` gave something unusable."""
+    faults: list[Incident] = field(default_factory=list)
+    """One for each of those."""
+    incidents: list[Incident] = field(default_factory=list)
+    """Of the network."""
+    env_seconds: float = 0.0
+
+
+class Actor:
+    def __init__(self, game: Game, network: BoardNetwork, config: Config, seed: int) -> None:
+        self._game, self._config, self._random = game, config, np.random.default_rng(seed)
+        self.inference = Inference(network, config.device, config.search.precision)
+        self.search = Searcher(game, self.inference, config.search, config.search.simulations)
+        self._resign_below = NEVER
+        games, moves = config.num_envs, game.max_moves
+        self._starts = np.stack([game.start()] * games)
+        self.positions = describe(game, self._starts)
+        self._lengths, self._may_resign = np.zeros(games, np.int64), np.zeros(games, bool)
+        self._actions, self._values = np.zeros((games, moves), np.int64), np.zeros((games, moves), np.float32)
+        self._policies = np.zeros((games, moves, game.actions), np.float16)
+
+    def set_weights(self, weights: Mapping[str, Tensor], resign_below: float = NEVER) -> None:
+        """Games under way go on with these."""
+        self.inference.set_weights(weights)
+        self._resign_below = resign_below
+
+    def restart(self) -> None:
+        for row in range(len(self._starts)):
+            self._begin(row)
+
+    def _begin(self, row: int) -> None:
+        game, settings, random = self._game, self._config.selfplay, self._random
+        state = game.varied_start(random)
+        random_opening(game, state, int(random.integers(settings.opening_moves + 1)), random, game.legal)
+        self._starts[row] = self.positions.states[row] = state
+        self._lengths[row], self._may_resign[row] = 0, settings.resign and random.random() >= settings.resign_playouts
+
+    def play(self, moves: int) -> Harvest:
+        """Make that many moves in every game, starting a new game where one ends. Raises BadNetwork."""
+        harvest, self.search.game_seconds = Harvest(steps=moves * len(self._starts)), 0.0
+        for _ in range(moves):
+            self._move(harvest)
+        harvest.incidents, self.inference.incidents = self.inference.incidents, []
+        harvest.env_seconds = self.search.game_seconds
+        return harvest
+
+    def _move(self, harvest: Harvest) -> None:
+        positions, rows = self.positions, np.arange(len(self._starts))
+        found = self.search(positions.states, self._random)
+        actions, at = self._choose(found), (rows, self._lengths)
+        self._actions[at], self._policies[at], self._values[at] = actions, found.policy, found.value * found.side
+        self._lengths += 1
+        resigns = self._may_resign & (found.value < self._resign_below)
+        advance(self._game, positions, np.where(resigns, STAY, actions))
+        flawed = flaws(positions) | found.flaws
+        for row, (cause, text) in flawed.items():
+            message = f"{type(self._game).__name__}.{text}, in a search after move {self._lengths[row] - 1}."
+            tensors: dict[str, Any] = {"start": self._starts[row].copy(), "actions": self._record(row).actions}
+            harvest.faults.append(Incident(cause, message, action="Dropped that game and went on.", tensors=tensors))
+            harvest.cut_lengths.append(int(self._lengths[row]))
+            self._begin(row)
+        for row in np.flatnonzero(positions.ended | resigns).tolist():
+            if row not in flawed:
+                harvest.records.append(self._record(row, bool(resigns[row])))
+                self._begin(row)
+        if self._lengths.max() >= self._game.max_moves:
+            raise EnvError(f"A game of {type(self._game).__name__} went on past max_moves={self._game.max_moves}.")
+
+    def _choose(self, found: Found) -> np.ndarray:
+        """Gumbel's noise has varied the move already. PUCT samples the first ones by their visits."""
+        if self._config.search.method == "gumbel":
+            return found.action
+        sampled = (found.policy / self._random.exponential(size=found.policy.shape)).argmax(1)
+        early = self._lengths < self._config.search.sampled_moves
+        return np.where(early & (found.action != STAY), sampled, found.action)
+
+    def _record(self, row: int, resigned: bool = False) -> Record:
+        moves = (log[row, : self._lengths[row]].copy() for log in (self._actions, self._policies, self._values))
+        return Record(self._starts[row].copy(), *moves, bool(self._may_resign[row]), resigned)  # type: ignore[call-arg]
+
+    def state_dict(self) -> dict[str, Any]:
+        games = pack([self._record(row) for row in range(len(self._starts))])
+        return {"games": games, "states": self.positions.states, "random": self._random.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any], with_games: bool = True) -> None:
+        self._random.bit_generator.state = state["random"]
+        if not with_games:
+            return self.restart()
+        self.positions.states[...] = np.asarray(state["states"])
+        for row, game in enumerate(unpack(state["games"])):
+            self._starts[row], self._lengths[row], self._may_resign[row] = game.start, len(game), game.may_resign
+            at = row, slice(len(game))
+            self._actions[at], self._policies[at], self._values[at] = game.actions, game.policies, game.values

@@ -1,0 +1,53 @@
+"""The network of a `Game`: a new one, or a stored one."""
+
+import math
+
+from surefoot.config.schema import Config
+from surefoot.envs.game import Game, plane_shape
+from surefoot.errors import UsageError
+from surefoot.policy.board import BoardBlueprint, BoardNetwork
+from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.training.roster import copy_weights
+
+NAME = "player"
+"""Of the one policy, and the one group, in such a run."""
+
+
+def plays_a_game(checkpoint: Checkpoint) -> bool:
+    return "board" in checkpoint.record
+
+
+def _blueprint(game: Game, blocks: int, channels: int) -> BoardBlueprint:
+    planes, height, width = plane_shape(game)
+    return BoardBlueprint(planes, height, width, int(game.actions), bool(game.actions_are_points), blocks, channels)
+
+
+def build_network(game: Game, config: Config, resumed: Checkpoint | None) -> BoardNetwork:
+    """With the weights of the checkpoint that is resumed, or else of `init_from`, or else new ones."""
+    network = BoardNetwork(_blueprint(game, config.network.blocks, config.network.channels))
+    if resumed:
+        if BoardBlueprint(**resumed.record["board"]) != network.blueprint:
+            raise UsageError("The board cannot change on resume. Give another --out, with init_from for the weights.")
+        copy_weights(network, resumed, NAME)
+    elif config.init_from:
+        try:
+            copy_weights(network, find_checkpoint(config.init_from), NAME)
+        except UsageError as error:
+            raise UsageError(f"init_from={config.init_from}: {error}") from None
+    return network.to(config.device)
+
+
+def load_network(checkpoint: Checkpoint, game: Game | None = None) -> BoardNetwork:
+    """A stored network, on the board of `game` if that is given."""
+    if not plays_a_game(checkpoint):
+        raise UsageError(f"{checkpoint.path} was not trained on a Game.")
+    stored = BoardBlueprint(**checkpoint.record["board"])
+    network = BoardNetwork(_blueprint(game, stored.blocks, stored.channels) if game else stored)
+    copy_weights(network, checkpoint, NAME)
+    return network
+
+
+def multiplications(blueprint: BoardBlueprint) -> int:
+    """In the convolutions, for one position."""
+    inputs = blueprint.planes + 2 * blueprint.blocks * blueprint.channels
+    return math.prod([9, inputs, blueprint.channels, blueprint.height, blueprint.width])

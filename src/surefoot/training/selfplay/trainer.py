@@ -1,0 +1,252 @@
+"""AlphaZero as the loop sees it: the actor collects, and the learner trains on the buffer under a supervisor."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import psutil
+
+from surefoot.algorithms.alphazero import elo_difference
+from surefoot.config.schema import Config
+from surefoot.envs.batch import DRAW
+from surefoot.envs.game import Game
+from surefoot.errors import UsageError
+from surefoot.guard.incidents import Incident
+from surefoot.runs.checkpoints import Checkpoint
+from surefoot.search.searcher import Searcher, tree_bytes
+from surefoot.training import sources
+from surefoot.training.episodes import Episodes
+from surefoot.training.faults import Reporter
+from surefoot.training.selfplay import matches
+from surefoot.training.selfplay.actor import NEVER, Actor, Harvest
+from surefoot.training.selfplay.buffer import Accepted, ReplayBuffer
+from surefoot.training.selfplay.evaluation import GameEvaluator
+from surefoot.training.selfplay.inference import BadNetwork, Inference
+from surefoot.training.selfplay.learner import BoardLearner
+from surefoot.training.selfplay.networks import NAME, build_network, multiplications
+from surefoot.training.selfplay.resignation import resign_threshold, winners_lowest_values
+from surefoot.training.supervisor import UpdateGuard
+from surefoot.training.trainer import RATING
+
+RECENT_STEPS = 2000
+"""The game's fault rate is judged over at least this many steps."""
+CPU_MULTIPLICATIONS_PER_SECOND = 5e10
+"""Roughly, for each thread."""
+
+
+@dataclass
+class Round:
+    steps: int
+    agent_steps: int
+    episodes: Episodes
+    env_seconds: float
+
+
+@dataclass
+class Ledger:
+    """The trainer's own small state. The fields are JSON values."""
+
+    owed: float = 0.0
+    """Positions that `selfplay.reuse` asks to be trained on, and that have not been."""
+    elo: float = 0.0
+    """Of the last accepted network. The first one has 0."""
+    lowest_values: list[float] = field(default_factory=list)
+    recent_steps: int = 0
+    recent_faults: int = 0
+
+
+def _check_settings(config: Config, game: Game) -> None:
+    settings = config.selfplay
+    unused = {"target_return": config.target_return is not None, "env_workers": config.env_workers}
+    unused |= {key: getattr(config, key) for key in ("policies", "league", "curriculum")}
+    unused |= {f"network.{key}": getattr(config.network, key) for key in ("memory", "encoder")}
+    for key in (key for key, given in (unused | {"algorithm.loss": config.algorithm.loss}).items() if given):
+        raise UsageError(f"{key} does not apply to a Game, which trains by self-play with search.")
+    if settings.gate is not None and settings.match_every_steps is None:
+        raise UsageError("selfplay.gate needs matches to judge by. Set selfplay.match_every_steps.")
+    if settings.replay_start > settings.replay_size:
+        raise UsageError(f"selfplay.replay_start={settings.replay_start} is more than selfplay.replay_size.")
+    each_game = tree_bytes(game, config.search.simulations) + 2 * game.max_moves * game.actions
+    needs = {
+        "num_envs": (config.num_envs, each_game),
+        "selfplay.replay_size": (settings.replay_size, ReplayBuffer.position_bytes(game)),
+    }
+    free = psutil.virtual_memory().available
+    for key, (count, size) in needs.items():
+        if count * size > free / 2:
+            raise UsageError(
+                f"{key}={count} needs {count * size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+                f"Try {key}={max(1, free // (8 * size))}."
+            )
+
+
+class AlphaZero:
+    main_group = NAME
+
+    def __init__(
+        self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
+    ) -> None:
+        self._config, self._reporter, self.game = config, reporter, sources.make_game(config)
+        _check_settings(config, self.game)
+        self.network = build_network(self.game, config, resumed)
+        self.actor = Actor(self.game, self.network, config, sources.derive_seed(config.seed, "self-play"))
+        self.accepted = Inference(self.network, config.device, config.search.precision)
+        """What the next match is played against; with `selfplay.gate`, also what self-play uses."""
+        self.buffer = ReplayBuffer(self.game, config.selfplay)
+        self.learner = BoardLearner(self.network, self.buffer, config)
+        self.supervisor = UpdateGuard(NAME, self.learner, config, reporter)
+        self.ledger = Ledger()
+        self.evaluate: Callable[[], dict[str, Any]] | None = None
+        if config.eval.every_steps:
+            evaluator = GameEvaluator(config, self.game)
+            self.evaluate = lambda: evaluator(self.network)
+
+    def prepare(self) -> list[str]:
+        config, game = self._config, self.game
+
+        def indifferent(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return np.zeros((1, game.actions), np.float32), np.zeros(1, np.float32)
+
+        Searcher(game, indifferent, config.search, 1)(game.start()[None])
+        positions = config.num_envs * config.rollout_steps * (config.search.simulations + 1)
+        speed = CPU_MULTIPLICATIONS_PER_SECOND * (config.threads or 1)
+        minutes = positions * multiplications(self.network.blueprint) / speed / 60
+        if config.device != "cpu" or minutes < 1:
+            return []
+        return [
+            f"On a CPU each round of self-play may take about {minutes:,.0f} minutes, and a run stops only between "
+            "rounds. Use device=cuda, or lower num_envs, search.simulations or network.channels."
+        ]
+
+    def start(self) -> None:
+        self.actor.restart()
+
+    def collect(self) -> Round | None:
+        """One round of moves, or None if the network had to be rolled back before it was through."""
+        settings = self._config.selfplay
+        playing = self.network if settings.gate is None else self.accepted.exact
+        self.actor.set_weights(playing.state_dict(), self._resign_below())
+        try:
+            harvest = self.actor.play(self._config.rollout_steps)
+        except BadNetwork as bad:
+            return self._roll_back(bad)
+        return self.receive(harvest)
+
+    def _resign_below(self) -> float:
+        return resign_threshold(self.ledger.lowest_values, self._config.selfplay.resign_mistakes)
+
+    def _roll_back(self, bad: BadNetwork) -> None:
+        self.supervisor.roll_back(bad.incident)
+        self.accepted.set_weights(self.network.state_dict())
+
+    def receive(self, harvest: Harvest) -> Round:
+        """Check an actor's games into the buffer."""
+        settings, ledger = self._config.selfplay, self.ledger
+        games, refused = self.buffer.add(harvest.records)
+        self._report([*harvest.incidents, *harvest.faults, *refused])
+        self._check_fault_rate(harvest.steps, [*harvest.faults, *refused])
+        if len(self.buffer) >= settings.replay_start:
+            ledger.owed += settings.reuse * harvest.steps
+        if settings.resign:
+            ledger.lowest_values = winners_lowest_values(ledger.lowest_values, games)
+        episodes = _episodes(games, harvest.cut_lengths, settings.resign)
+        return Round(harvest.steps, harvest.steps, episodes, harvest.env_seconds)
+
+    def _report(self, incidents: list[Incident]) -> None:
+        for incident in incidents:
+            self._reporter(incident, f"{incident.cause} {incident.action}")
+
+    def _check_fault_rate(self, steps: int, faults: list[Incident]) -> None:
+        ledger, limit = self.ledger, self._config.guard.max_fault_rate
+        steps, count = ledger.recent_steps + steps, ledger.recent_faults + len(faults)
+        if faults and count > limit * max(steps, RECENT_STEPS):
+            reason = f"{count:,} games were dropped in {steps:,} steps, above guard.max_fault_rate={limit:g}"
+            self._reporter.stop(faults[-1], reason)
+        ledger.recent_steps, ledger.recent_faults = (steps, count) if steps < RECENT_STEPS else (0, 0)
+
+    def learn(self, experience: Round, step: int) -> dict[str, float]:
+        settings = self._config.selfplay
+        metrics = {f"{NAME}/{key}": value for key, value in self._train(step).items()}
+        metrics["replay/positions"] = len(self.buffer)
+        if self._resign_below() != NEVER:
+            metrics["replay/resign_below"] = self._resign_below()
+        if (every := settings.match_every_steps) and (step + experience.steps) // every > step // every:
+            try:
+                metrics |= self._rate(step)
+            except BadNetwork as bad:
+                self._roll_back(bad)
+        return metrics
+
+    def _train(self, step: int) -> dict[str, float]:
+        size = self._config.selfplay.batch_size
+        steps, self.ledger.owed = divmod(self.ledger.owed, size)
+        rows, incidents = self.buffer.draw(int(steps) * size)
+        self._report(incidents)
+        if not len(rows):
+            return {}
+        learned = self.supervisor.attempt(rows.reshape(-1, size), step, self.learner.diagnose)
+        if learned:
+            self.supervisor.watch_growth(learned, ("largest_weight", "gradient_norm"))
+        else:  # If the fault lay in the buffer, the next update would meet it again.
+            self._report(self.buffer.rebuild())
+        return learned
+
+    def _rate(self, step: int) -> dict[str, float]:
+        """Play the learner's network against the last accepted one, and accept it unless the gate says no."""
+        config, settings = self._config, self._config.selfplay
+        random = np.random.default_rng(sources.derive_seed(config.seed, "match", step))
+        games = matches.pairings(self.game, settings.match_games, settings.match_opening_moves, random)
+        self.actor.set_weights(self.network.state_dict())
+        ours, theirs = (
+            matches.searching_player(Searcher(self.game, each, config.search, config.search.simulations), strict=False)
+            for each in (self.actor.inference, self.accepted)
+        )
+        points = matches.points(matches.play_match(self.game, ours, theirs, games, strict=False))
+        incidents, self.accepted.incidents = self.accepted.incidents, []
+        self._report(incidents)
+        elo, share = self.ledger.elo + elo_difference(points, len(games)), points / len(games)
+        if passed := share >= (settings.gate or 0):
+            self.accepted.set_weights(self.network.state_dict())
+            self.ledger.elo = elo
+        return {RATING: elo, "match/score": share, "match/accepted": float(passed)}
+
+    def can_save_after_env_error(self) -> bool:
+        return False
+
+    def description(self) -> dict[str, Any]:
+        return {"board": asdict(self.network.blueprint), "policies": {}, "groups": {NAME: NAME}, "main_group": NAME}
+
+    def weights(self) -> dict[str, Any]:
+        return {NAME: self.network.state_dict()}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"supervisor": self.supervisor, "actor": self.actor, "buffer": self.buffer}
+        saved = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+        return saved | {"accepted": self.accepted.exact.state_dict(), "ledger": asdict(self.ledger)}
+
+    def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        self.supervisor.load_state_dict(state["supervisor"])
+        self.accepted.set_weights(state["accepted"])
+        self.ledger = Ledger(**state["ledger"])
+        self._report(self.buffer.load_state_dict(state["buffer"]))
+        self.actor.load_state_dict(state["actor"], with_games=same_env)
+        return same_env
+
+
+def _episodes(games: list[Accepted], cut_lengths: list[int], resigning: bool) -> Episodes:
+    """Finished games, from player 0's side, and then those that were cut."""
+
+    def column(values: list[Any], for_cut: float) -> np.ndarray:
+        return np.array([*values, *[for_cut] * len(cut_lengths)], float)  # None becomes NaN, which is left out.
+
+    results = column([game.result for game in games], 0)
+    metrics = {
+        "first_player_wins": column([game.result > 0 for game in games], np.nan),
+        "first_player_margin": column([game.margin for game in games], np.nan),
+        "resigned": column([game.record.resigned if resigning else None for game in games], np.nan),
+    }
+    lengths = np.array([*(len(game.record) for game in games), *cut_lengths])
+    winner, numbers = np.where(results == 0, DRAW, results < 0), np.arange(len(results))
+    return Episodes(numbers, lengths, {NAME: results}, metrics, winner, numbers >= len(games))
