@@ -41,3 +41,30 @@ def test_a_clipped_value_earns_nothing_by_moving_far():
 def test_the_kl_estimate_is_unbiased():
     old, new = torch.tensor([[0.5, 0.5], [0.9, 0.1]])
     assert (old @ losses.approximate_kl((new / old).log())).item() == pytest.approx((old @ (old / new).log()).item())
+
+
+def test_the_divergences_agree_with_torch():
+    a, b, c, d = torch.randn(4, 5, 3, generator=torch.Generator().manual_seed(0))
+    kl, kinds = torch.distributions.kl_divergence, torch.distributions
+    expected = kl(kinds.Categorical(logits=a), kinds.Categorical(logits=b))
+    torch.testing.assert_close(losses.categorical_kl(a.T[None], b.T[None]), expected)
+    expected = kl(kinds.Bernoulli(logits=a), kinds.Bernoulli(logits=b)).sum(1)
+    torch.testing.assert_close(losses.bernoulli_kl(a, b), expected)
+    expected = kl(kinds.Normal(a, c.exp()), kinds.Normal(b, d.exp())).sum(1)
+    torch.testing.assert_close(losses.gaussian_kl(a, c, b, d), expected)
+
+
+@pytest.mark.parametrize("size", [1000.0, torch.finfo(torch.float32).max])
+def test_saturated_and_masked_logits_give_finite_divergences_and_gradients(size):
+    anchor = torch.tensor([[size, -size, size, -size]])
+    logits = torch.tensor([[size, size, -size, -size]], requires_grad=True)
+    loss = losses.bernoulli_kl(anchor, logits) + losses.categorical_kl(anchor.T[None], logits.T[None])
+    loss.backward()
+    assert 1000 < loss < math.inf
+    assert logits.grad.isfinite().all()
+
+
+def test_only_set_bits_get_the_extra_weight():
+    assert losses.set_bits_loss(torch.tensor([[0.0, -1000, 1000]]), torch.tensor([[1, 1, 0]])).item() == pytest.approx(
+        1000 + math.log(2)
+    )

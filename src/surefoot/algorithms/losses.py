@@ -1,9 +1,11 @@
-"""The losses of REINFORCE, A2C and PPO, for each sample. All tensors are [B] but for the scalar `clip_range`."""
+"""The losses of REINFORCE, A2C, PPO and imitation, for each sample. Unless stated, tensors are [B] or scalars."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 MAX_LOG_RATIO = 20.0
+LARGEST_LOGIT = 1e4
 
 
 def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
@@ -39,3 +41,31 @@ def value_error(value: Tensor, old_value: Tensor, returns: Tensor, clip_range: T
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """r - 1 - log r, an unbiased estimate of KL(old, new) that is never negative (Schulman 2020)."""
     return log_ratio.expm1() - log_ratio
+
+
+def set_bits_loss(logits: Tensor, bits: Tensor) -> Tensor:
+    """-sum(log p) over the bits that are set, both [B, n]. Adding it to a cross-entropy weights those bits more."""
+    return -torch.where(bits > 0, functional.logsigmoid(logits), 0.0).sum(1)
+
+
+def _bounded(logits: Tensor) -> Tensor:
+    # A masked logit is the lowest float. A sum with it can be -inf, and its probability of 0 times that is NaN.
+    return logits.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
+
+
+def categorical_kl(anchor: Tensor, logits: Tensor) -> Tensor:
+    """KL(anchor, policy) over K choices of M options, from logits [K, M, B]."""
+    log_p, log_q = _bounded(anchor).log_softmax(1), _bounded(logits).log_softmax(1)
+    return (log_p.exp() * (log_p - log_q)).sum((0, 1))
+
+
+def bernoulli_kl(anchor: Tensor, logits: Tensor) -> Tensor:
+    """KL(anchor, policy) over independent bits, from logits [B, n]."""
+    p, q = _bounded(anchor), _bounded(logits)
+    return (p.sigmoid() * (p - q) + functional.softplus(q) - functional.softplus(p)).sum(1)
+
+
+def gaussian_kl(anchor_mean: Tensor, anchor_log_std: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """KL(anchor, policy) over independent normal numbers. Means are [B, n], and the others broadcast to that."""
+    narrowing = anchor_log_std - log_std
+    return (0.5 * ((2 * narrowing).expm1() + ((mean - anchor_mean) * (-log_std).exp()).square()) - narrowing).sum(1)

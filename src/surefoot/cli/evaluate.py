@@ -15,7 +15,9 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(metavar="N", min=1, help="By default `eval.episodes`.")] = None,
     checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
     greedy: Annotated[bool | None, typer.Option("--greedy/--stochastic", help="By default `eval.greedy`.")] = None,
-    opponent: Annotated[str | None, typer.Option(metavar="random|scripted|self|DIR", help="The other team.")] = None,
+    opponent: Annotated[
+        str | None, typer.Option(metavar="random|scripted|self|DIR|gtp:COMMAND", help="The other team.")
+    ] = None,
     group: Annotated[str | None, typer.Option("--as", metavar="GROUP", help="Whose score to give.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
@@ -41,10 +43,12 @@ def _as_text(result: dict[str, Any]) -> str:
     for name, mean in scores.items():
         low, high = map(number, result["intervals"][name])
         lines.append(f"  {name:{max(map(len, scores))}}  {number(mean):>9}   95% interval {low} to {high}")
+    if "records" in result:
+        lines.append(f"The games are in {result['records']}")
     if result["cut_episodes"]:
         lines.append(
             f"{result['cut_episodes']:,} episodes were cut by an env fault, and count with what they had earned."
         )
     if result["unfinished_episodes"]:
         lines.append(f"{result['unfinished_episodes']:,} episodes had not ended at eval.max_steps, and were stopped.")
-    return "\n".join(lines)
+    return "\n\n".join([*result.get("transcripts", ()), "\n".join(lines)])

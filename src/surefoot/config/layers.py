@@ -16,6 +16,8 @@ from surefoot.errors import UsageError
 Layer = dict[str, Any]
 LIMITS = ("steps", "minutes", "target_return")
 _SECTIONS = [name for name, field in Config.model_fields.items() if isinstance(field.default, Settings | dict)]
+_WORDS_OR_PATHS = {"init_from": (), "opponent": ("self", "random", "scripted"), "demonstrations": ("task", "scripted")}
+"""Keys whose value is a path, unless it is one of these words."""
 _ONE_STEP = {"epochs": 1, "minibatches": 1}
 _FAMILY = {"a2c": "a2c", "reinforce": "reinforce"}
 _FAMILY_DEFAULTS: dict[str, Layer] = {
@@ -57,7 +59,9 @@ def _anchor(value: Any, key: str, folder: Path) -> Any:
         return [_anchor(item, key, folder) for item in value]
     if not isinstance(value, str):
         return value
-    if key == "init_from" or (key == "opponent" and value not in ("self", "random", "scripted")):
+    if key == "opponent" and value.startswith("gtp:"):
+        return value  # A command.
+    if key in _WORDS_OR_PATHS and value not in _WORDS_OR_PATHS[key]:
         return str(references.locate(value, folder))
     return references.anchored(value, folder)
 

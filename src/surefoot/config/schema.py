@@ -44,10 +44,10 @@ class Decay(Settings):
 
 
 class Algorithm(Settings):
-    name: Literal["ppo", "a2c", "reinforce", "mappo", "poca", "alphazero"] = Field(
+    name: Literal["ppo", "a2c", "reinforce", "mappo", "poca", "alphazero", "imitation"] = Field(
         "ppo",
         description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic; "
-        "for a Game, alphazero.",
+        "for a Game, alphazero. With `imitation`, the run ends after that phase.",
     )
     learning_rate: Schedule = Field(1e-3, description="Adam's step size: a number, or [step, number] points.")
     gamma: Share = Field(0.99, description="Discount for each decision.")
@@ -95,6 +95,23 @@ class PolicySettings(Settings):
     )
 
 
+class Imitation(Settings):
+    demonstrations: str = Field(
+        "task",
+        min_length=1,
+        description="scripted; a FILE.npz; or task: the task's recordings if it has any, else its scripted player.",
+    )
+    scripted_steps: Count = Field(50_000, le=10**8, description="Steps of the scripted player to record.")
+    held_out: Share = Field(0.1, lt=1, description="Share of the episodes that only measure the loss.")
+    epochs: Whole = Field(50, description="The most passes over the demonstrations; 0 keeps the first weights.")
+    patience: Count = Field(3, description="Imitation ends after this many passes without a lower held-out loss.")
+    learning_rate: Positive = Field(1e-3, description="Adam's step size while imitating.")
+    batch_size: Count = Field(128, description="Decisions in each gradient step.")
+    positive_weight: Positive = Field(1.0, description="How much more a set bit of an action counts than a clear one.")
+    warmup_steps: Whole = Field(10_000, description="Steps after imitation in which only the critic learns.")
+    pull: Schedule = Field(0.0, description="Weight of the KL divergence from the imitated policy, after the warm-up.")
+
+
 class League(Settings):
     save_steps: Count = Field(100_000, description="Steps between snapshots of the learning team.")
     swap_steps: Count = Field(10_000, description="Steps between draws of an opponent.")
@@ -108,8 +125,11 @@ class Evaluation(Settings):
     every_steps: Count | None = Field(None, description="Evaluate this often during training, and keep the best.")
     episodes: Count = Field(100, le=10**7, description="Episodes in one evaluation.")
     greedy: bool = Field(True, description="Take the likeliest action instead of sampling.")
-    opponent: str = Field("self", description="random, scripted, a run folder, or self: the run's own players.")
+    opponent: str = Field(
+        "self", description="random, scripted, a run folder, gtp:COMMAND for Go, or self: the run's own players."
+    )
     max_steps: Count = Field(10_000, description="An episode that runs longer is stopped, scored and counted.")
+    transcripts: Whole = Field(0, description="Episodes to give as text in the result, if the task can tell them.")
 
 
 class Checkpointing(Settings):
@@ -140,6 +160,7 @@ class Config(Settings):
     seed: Whole = Field(0, lt=2**63, description="Seeds the networks, the sampling and the envs.")
     device: Annotated[str, AfterValidator(_device)] = Field("cpu", description="cpu, cuda, cuda:N or mps.")
     precision: Literal["float32", "bfloat16", "float16"] = Field("float32", description="Of the layers in an update.")
+    fused: bool = Field(True, description="On a CPU, run plain MLP policies as compiled kernels instead of torch.")
     threads: Count | None = Field(None, le=1024, description="CPU threads; by default the available cores, up to 8.")
     num_envs: Count = Field(16, le=MAX_ENVS, description="Copies of the env that are stepped together.")
     env_workers: Whole = Field(0, le=256, description="Processes that step Python envs; 0 steps them in this one.")
@@ -148,6 +169,7 @@ class Config(Settings):
     algorithm: Algorithm = Algorithm()
     network: Network = Network()
     policies: dict[str, PolicySettings] = {}
+    imitation: Imitation | None = None
     league: League | None = None
     search: Search = Search()
     selfplay: SelfPlay = SelfPlay()
@@ -164,6 +186,10 @@ class Config(Settings):
                 f"rollout_steps={self.rollout_steps} must be a multiple of "
                 f"network.sequence_length={self.network.sequence_length}"
             )
+        if self.algorithm.name == "imitation":
+            self.imitation = self.imitation or Imitation()
+            if not self.imitation.epochs:
+                raise ValueError("algorithm.name=imitation with imitation.epochs=0 would learn nothing")
         return self
 
     @property

@@ -82,6 +82,18 @@ class Setup:
     """True when the env scores a policy: use held-out levels and no reward shaping."""
 
 
+@dataclass(frozen=True)
+class Demonstrations:
+    """B decisions to imitate, arranged like a `Group`'s arrays. Those of one episode are adjacent and in order."""
+
+    observations: dict[str, np.ndarray]  # [B, ...]
+    action: np.ndarray  # [B, size]
+    episode: np.ndarray  # [B] changes where a new episode starts
+    mask: np.ndarray | None = None  # [B, mask_size]
+    notes: Sequence[str] = ()
+    """Lines that tell the user where they come from, and what was left out."""
+
+
 class BatchEnv(ABC):
     """Many copies of one environment, stepped together through preallocated arrays.
 
@@ -137,6 +149,14 @@ class BatchEnv(ABC):
     def play_scripted(self, group: Group) -> None:
         """Write the task's own hand-coded actions into `group.action`."""
         raise UsageError("This env has no scripted player. Use `random`, or a run folder.")
+
+    def demonstrations(self, group: Group) -> Demonstrations | None:
+        """The task's own recordings of how to play `group`, if it has any."""
+        return None
+
+    def keep_transcripts(self) -> list[list[str]]:
+        """A list for each env, to which it appends each episode that ends from now on, as text."""
+        raise UsageError("This env cannot give its episodes as transcripts.")
 
     def set_options(self, options: dict[str, float]) -> None:
         """Change options in all envs, from the next step on. `curriculum` calls this between updates."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from surefoot.algorithms import poca
 from surefoot.algorithms.returns import Steps, lambda_returns, running_returns, standardise
 from surefoot.config.schema import Algorithm
+from surefoot.policy.encoders import Observations
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
 from surefoot.training.episodes import EpisodeLog
@@ -24,7 +25,10 @@ BASELINE_UNITS = 4096
 
 @dataclass(frozen=True)
 class Batch:
-    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them."""
+    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them.
+
+    `anchor`, `anchor_log_std` and `pull` are there while the policy is pulled toward the one that was imitated.
+    """
 
     fields: dict[str, Tensor]
 
@@ -74,7 +78,28 @@ def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorit
     return steps._replace(reward=steps.reward * algorithm.reward_scale)
 
 
-def _group_batch(rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm) -> Batch:
+def observation_fields(observations: Observations, policy: Policy) -> dict[str, Tensor]:
+    return {_OBSERVATION + key: array for key, array in policy.normalise(observations).items()}
+
+
+def _in_sequences(fields: dict[str, Tensor], length: int) -> dict[str, Tensor]:
+    """[T, N, ...] as [L, U, ...]."""
+    return {name: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2) for name, x in fields.items()}
+
+
+def _anchor_fields(batch: Batch, anchor: Policy) -> dict[str, Tensor]:
+    """What `anchor` makes of a batch. Its memory starts each sequence from the learner's, since it has not played."""
+    shape = batch.fields["valid"].shape
+    outputs = anchor.head(anchor.actor(batch.inputs())[0])
+    return {
+        "anchor": outputs.unflatten(0, shape),
+        "anchor_log_std": anchor.actions(outputs[:1]).log_std.expand(*shape, -1).clone(),
+    }
+
+
+def _group_batch(
+    rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm, anchor: Policy | None
+) -> Batch:
     steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm)
     agents = slice(steps.reward.shape[-1])
     lam: Tensor | float = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
@@ -86,7 +111,7 @@ def _group_batch(rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: A
     )
     outcomes, length = rollout.outcomes, rollout.sequence_length
     acting = outcomes.acting[:-1]
-    fields = {_OBSERVATION + key: array for key, array in policy.normalise(rollout.observations).items()}
+    fields = observation_fields(rollout.observations, policy)
     fields |= {"action": rollout.action, "log_prob": rollout.log_prob, "value": rollout.value[:-1]}
     fields |= {"returns": returns.expand_as(acting), "valid": known & acting, "acting": acting}
     if rollout.mask is not None:
@@ -95,17 +120,33 @@ def _group_batch(rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: A
         fields["state"] = state[:, :, None]
     if policy.memory_size:
         fields["ended"] = outcomes.terminated | outcomes.truncated | log.ended(slice(None))[..., None]
-    fields = {name: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2) for name, x in fields.items()}
+    fields = _in_sequences(fields, length)
     if policy.memory_size:
         fields["memory"] = rollout.memory.flatten(0, 1)[None]
+    if anchor is not None:  # It keeps the normaliser that it had, while the learner's moves on.
+        seen = _in_sequences(observation_fields(rollout.observations, anchor), length)
+        fields |= _anchor_fields(Batch(fields | seen), anchor)
     batch = Batch(fields)
     return batch.map(lambda x: x.flatten(1, 2)[:, :, None]) if policy.blueprint.critic == "local" else batch
 
 
+def _baseline(policy: Policy, batch: Batch) -> Tensor:
+    _, baseline = policy.team_values(batch.inputs(), batch["action"])
+    assert baseline is not None
+    return baseline.view_as(batch.fields["valid"])
+
+
 @torch.no_grad()
-def make_batch(rollouts: list[Rollout], log: EpisodeLog, policy: Policy, algorithm: Algorithm, compact: bool) -> Batch:
+def make_batch(
+    rollouts: list[Rollout],
+    log: EpisodeLog,
+    policy: Policy,
+    algorithm: Algorithm,
+    compact: bool,
+    anchor: Policy | None = None,
+) -> Batch:
     """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from."""
-    first, *others = (_group_batch(rollout, log, policy, algorithm) for rollout in rollouts)
+    first, *others = (_group_batch(rollout, log, policy, algorithm, anchor) for rollout in rollouts)
     batch = first
     if others:
         batch = Batch({name: torch.cat([x, *(b.fields[name] for b in others)], 1) for name, x in first.fields.items()})
@@ -114,7 +155,7 @@ def make_batch(rollouts: list[Rollout], log: EpisodeLog, policy: Policy, algorit
     fields = batch.fields
     if policy.blueprint.critic == "attention" and batch.units:
         parts = map(batch.take, torch.arange(batch.units, device=fields["valid"].device).split(BASELINE_UNITS))
-        scored = [policy(part.inputs(), part["action"]).baseline.view_as(part.fields["valid"]) for part in parts]
+        scored = [_baseline(policy, part) for part in parts]
         fields["baseline"] = torch.cat(scored, 1)
     advantage = fields["returns"] - fields.get("baseline", fields["value"])
     if algorithm.normalize_advantages:

@@ -1,4 +1,4 @@
-"""The loss of one minibatch: the algorithm's, or the user's."""
+"""The loss of one minibatch: the algorithm's, the user's, or that of a phase that comes before them."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from surefoot.algorithms import losses, poca
 from surefoot.config import references
 from surefoot.config.schema import Algorithm
 from surefoot.errors import UsageError
+from surefoot.policy.actions import Distribution
 from surefoot.policy.network import Policy
 from surefoot.training.batches import Batch
 
@@ -50,29 +51,42 @@ class LossInputs:
     entropy_coef: float
 
 
+def _autocast(like: Tensor, precision: str) -> torch.autocast:
+    half = precision != "float32"
+    return torch.autocast(like.device.type, getattr(torch, precision) if half else None, half, cache_enabled=False)
+
+
+def _weights(valid: Tensor) -> Tensor:
+    return valid / valid.sum().clamp(min=1)  # A minibatch may hold no valid row at all.
+
+
+def _statistics(weight: Tensor, **terms: Tensor) -> Tensor:
+    """The means that STATISTICS names, with 0 for those that are not given."""
+    return torch.stack([terms.get(name, torch.zeros_like(weight)).detach() for name in STATISTICS]) @ weight
+
+
 class Objective:
     def __init__(self, policy: Policy, algorithm: Algorithm) -> None:
         self._policy, self._algorithm = policy, algorithm
         self._custom = references.resolve(algorithm.loss, "algorithm.loss") if algorithm.loss else None
-        self.is_plain = self._custom is None
+
+    @property
+    def is_plain(self) -> bool:
         """Whether this is the built-in loss of PPO, A2C or REINFORCE, with nothing added or left out."""
+        return type(self) is Objective and self._custom is None
 
     def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
         """The loss, and the means that STATISTICS names."""
         inputs, action, valid = batch.inputs(), batch["action"], batch["valid"]
-        half = precision != "float32"
-        with torch.autocast(valid.device.type, getattr(torch, precision) if half else None, half, cache_enabled=False):
+        with _autocast(valid, precision):
             distribution, value, _, baseline = self._policy(inputs, action)
         log_prob, old_log_prob, entropy = distribution.log_prob(action), batch["log_prob"], distribution.entropy()
         policy_loss = self._policy_loss(log_prob, batch, coefficients.clip_range)
-        value_clip = coefficients.clip_range if self._algorithm.clip_value else None
-        value_loss = losses.value_error(value, batch["value"], batch["returns"], value_clip)
-        if baseline is not None:
-            error = losses.value_error(baseline, batch["baseline"], batch["returns"], value_clip)
-            value_loss = value_loss + poca.BASELINE_WEIGHT * error
+        value_loss = self._value_loss(value, baseline, batch, coefficients.clip_range)
 
-        weight = valid / valid.sum().clamp(min=1)  # A minibatch may hold no valid row at all.
+        weight = _weights(valid)
         loss = (policy_loss + coefficients.value_coef * value_loss - coefficients.entropy_coef * entropy) @ weight
+        loss = self._regularised(loss, distribution, batch, weight)
         if self._custom:
             tensors = {"log_prob": log_prob, "old_log_prob": old_log_prob, "entropy": entropy, "action": action}
             tensors |= {"value": value, "old_value": batch["value"], "returns": batch["returns"]}
@@ -84,10 +98,25 @@ class Objective:
             terms = [policy_loss, value_loss, entropy, losses.approximate_kl(log_ratio), clipped, bounded]
             return loss, torch.stack(terms) @ weight
 
+    def critic_loss(self, batch: Batch, coefficients: Coefficients) -> Tensor:
+        """The mean value loss of a team's critic alone, without `value_coef`."""
+        value, baseline = self._policy.team_values(batch.inputs(), batch["action"])
+        return self._value_loss(value, baseline, batch, coefficients.clip_range) @ _weights(batch["valid"])
+
     def _policy_loss(self, log_prob: Tensor, batch: Batch, clip_range: Tensor) -> Tensor:
         if self._algorithm.name in ("a2c", "reinforce"):  # They differ in how `make_batch` estimates the advantage.
             return losses.policy_gradient(log_prob, batch["advantage"])
         return losses.clipped_surrogate(log_prob, batch["log_prob"], batch["advantage"], clip_range)
+
+    def _value_loss(self, value: Tensor, baseline: Tensor | None, batch: Batch, clip_range: Tensor) -> Tensor:
+        clip = clip_range if self._algorithm.clip_value else None
+        loss = losses.value_error(value, batch["value"], batch["returns"], clip)
+        if baseline is None:
+            return loss
+        return loss + poca.BASELINE_WEIGHT * losses.value_error(baseline, batch["baseline"], batch["returns"], clip)
+
+    def _regularised(self, loss: Tensor, distribution: Distribution, batch: Batch, weight: Tensor) -> Tensor:
+        return loss
 
     def _custom_loss(
         self, batch: Batch, tensors: dict[str, Tensor], loss: Tensor, coefficients: Coefficients
@@ -110,3 +139,61 @@ class Objective:
             got = f"a tensor of shape {list(own.shape)}" if isinstance(own, Tensor) else f"a {type(own).__name__}"
             raise UsageError(f"algorithm.loss returned {got}. It should return a scalar tensor with a gradient.")
         return own
+
+
+class Pulled(Objective):
+    """The algorithm's loss, plus a multiple of the KL divergence from an anchor: the policy as it was imitated."""
+
+    def _regularised(self, loss: Tensor, distribution: Distribution, batch: Batch, weight: Tensor) -> Tensor:
+        return loss + (batch["pull"] * self._divergence(distribution, batch)) @ weight
+
+    def _divergence(self, ours: Distribution, batch: Batch) -> Tensor:
+        """KL(anchor, policy) for each row."""
+        anchor, terms = self._policy.actions(batch["anchor"], batch.get("mask")), []
+        if anchor.logits is not None and ours.logits is not None:
+            terms.append(losses.categorical_kl(anchor.logits, ours.logits))
+        if anchor.bits is not None and ours.bits is not None:
+            terms.append(losses.bernoulli_kl(anchor.bits, ours.bits))
+        if anchor.mean is not None and ours.mean is not None:
+            terms.append(losses.gaussian_kl(anchor.mean, batch["anchor_log_std"], ours.mean, ours.log_std))
+        return sum(terms[1:], terms[0])
+
+
+class CriticOnly(Objective):
+    """The warm-up: the critic learns what the policy's play is worth, before its advantages may move the policy."""
+
+    def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
+        policy, inputs, weight = self._policy, batch.inputs(), _weights(batch["valid"])
+        with _autocast(weight, precision):
+            if policy.critic is None:  # Shared layers stay as they are, or the critic would undo the imitation.
+                features = policy.actor(inputs)[0].detach()
+                distribution = policy.actions(policy.head(features), inputs.mask)
+                value, baseline = policy.value_head(features).flatten().float(), None
+            else:
+                distribution, value, _, baseline = policy(inputs, batch["action"])
+        value_loss = self._value_loss(value, baseline, batch, coefficients.clip_range)
+        loss = coefficients.value_coef * value_loss @ weight
+        return loss, _statistics(weight, value_loss=value_loss, entropy=distribution.entropy())
+
+
+class Cloning(Objective):
+    """Imitation: the negative log-likelihood of the demonstrated actions (Pomerleau 1989)."""
+
+    def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
+        action, weight = batch["action"], _weights(batch["valid"])
+        with _autocast(weight, precision):
+            distribution, _ = self._policy.act(batch.inputs())
+        loss = -distribution.log_prob(action)
+        if distribution.bits is not None:
+            bits = action.split(distribution.sizes, 1)[1]
+            loss = loss + (batch["positive_weight"] - 1) * losses.set_bits_loss(distribution.bits, bits)
+        return loss @ weight, _statistics(weight, policy_loss=loss)
+
+
+def objective_for(batch: Batch) -> type[Objective]:
+    """The loss that a batch was made for, so that an incident's minibatch is all it takes to replay an update."""
+    if "positive_weight" in batch.fields:
+        return Cloning
+    if "advantage" not in batch.fields:
+        return CriticOnly
+    return Pulled if "pull" in batch.fields else Objective

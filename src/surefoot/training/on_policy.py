@@ -1,4 +1,4 @@
-"""On-policy training as the loop sees it: a collector, a supervised learner for each policy, and perhaps a league."""
+"""On-policy training as the loop sees it: a collector, a supervised learner for each policy, perhaps a league."""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from surefoot.config.schema import Config
 from surefoot.envs.batch import require_memory
@@ -13,7 +14,7 @@ from surefoot.errors import UsageError
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.training import roster, sources
-from surefoot.training.batches import make_batch
+from surefoot.training.batches import Batch, make_batch
 from surefoot.training.collector import Collector, Experience
 from surefoot.training.curriculum import Curriculum
 from surefoot.training.env_guard import BrokenEnv
@@ -21,8 +22,10 @@ from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.faults import Reporter
 from surefoot.training.league import League
 from surefoot.training.learner import Learner
+from surefoot.training.objective import objective_for
+from surefoot.training.phases import IMITATION, WARM_UP, Phases
 from surefoot.training.sampler import BadOutputs
-from surefoot.training.seats import Lineup, Player, training_bytes
+from surefoot.training.seats import Lineup, Player, Rollout, training_bytes
 from surefoot.training.supervisor import Supervisor
 
 RECENT_STEPS = 2000
@@ -35,7 +38,8 @@ class OnPolicy:
         self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
     ) -> None:
         # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
-        restarts_at = 0 if resumed is None or resumed.state()["trainer"]["episodes"] else resumed.step
+        saved = resumed.state()["trainer"] if resumed else {}
+        restarts_at = 0 if resumed is None or saved["episodes"] else resumed.step
         env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
         stack.callback(env.close)
         self._config, self.env, self._reporter = config, env, reporter
@@ -65,6 +69,11 @@ class OnPolicy:
             own_rate = roster.settings_of(config, name).learning_rate
             learner = Learner(policy, config, config.algorithm.learning_rate if own_rate is None else own_rate)
             self.supervisors[name] = Supervisor(name, learner, config, reporter)
+        self.phases = None
+        if config.imitation:
+            if resumed and not saved.get("phases"):
+                raise UsageError("imitation cannot be added on resume. Start a new run, with init_from=DIR.")
+            self.phases = Phases(config.imitation, config, env, learning, reporter, saved.get("phases"))
         self.collector = Collector(env, self.lineup, config, config.rollout_steps, reporter)
         self._recent = {"steps": 0, "faults": 0}
         self.evaluate: Callable[[], dict[str, Any]] | None = None
@@ -84,7 +93,15 @@ class OnPolicy:
 
     def prepare(self) -> list[str]:
         self.env.prepare()
-        return list(self.env.left_out)
+        return [*self.env.left_out, *(self.phases.notes if self.phases else ())]
+
+    @property
+    def is_finished(self) -> bool:
+        return self._config.algorithm.name == IMITATION and self._phase != IMITATION
+
+    @property
+    def _phase(self) -> str | None:
+        return self.phases.current if self.phases else None
 
     def start(self) -> None:
         """Begin new episodes in all envs."""
@@ -121,23 +138,51 @@ class OnPolicy:
             self._reporter.stop(experience.faults[-1], reason, experience.steps)
         self._recent = {"steps": steps, "faults": faults} if steps < RECENT_STEPS else {"steps": 0, "faults": 0}
 
-    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+    def learn(self, experience: Experience, step: int) -> dict[str, Any]:
         """Update and verify each policy that has played, and give their metrics."""
+        phases, phase = self.phases, self._phase
+        metrics: dict[str, Any] = {"phase": phase} if phase else {}
+        metrics |= phases.imitate(step) if phases and phase == IMITATION else self._reinforce(experience, step)
+        if phases and (phases.advance(experience.steps) or phase == IMITATION):
+            self._forget_history()
+        lessons, restart = self.curriculum.advance(experience.episodes, step + experience.steps)
+        if restart:
+            self.start()
+        return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
+
+    def _reinforce(self, experience: Experience, step: int) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for name, supervisor in self.supervisors.items():
             rollouts = [rollout for rollout in experience.rollouts if rollout.seat.group.policy == name]
             if not rollouts:
                 continue
-            learner, algorithm = supervisor.learner, self._config.algorithm
-            batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact=not learner.uses_graphs)
-            if batch.units and (learned := supervisor.learn(batch, rollouts, step)):
+            learner, batch = supervisor.learner, self._batch(name, rollouts, experience, step)
+            if type(learner.objective) is not (objective := objective_for(batch)):
+                learner.objective = objective(learner.policy, self._config.algorithm)
+            # Rollouts also feed the normalisers, which would change a policy that is to stay as it was imitated.
+            if batch.units and (learned := supervisor.learn(batch, [] if self._phase == WARM_UP else rollouts, step)):
                 returns = experience.episodes.returns[rollouts[0].seat.group.name]
                 supervisor.watch_trends(learned, float(np.mean(returns)) if len(returns) else None)
                 metrics |= {f"{name}/{key}": value for key, value in learned.items()}
-        lessons, restart = self.curriculum.advance(experience.episodes, step + experience.steps)
-        if restart:
-            self.start()
-        return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
+        return metrics
+
+    def _batch(self, name: str, rollouts: list[Rollout], experience: Experience, step: int) -> Batch:
+        """The samples for a policy, with the fields that the phase's loss needs."""
+        learner, algorithm = self.supervisors[name].learner, self._config.algorithm
+        anchor, pull = self.phases.pull(name, step) if self.phases else (None, 0.0)
+        batch = make_batch(rollouts, experience.log, learner.policy, algorithm, not learner.uses_graphs, anchor)
+        if self._phase == WARM_UP:
+            del batch.fields["advantage"]
+        if anchor is not None:
+            batch.fields["pull"] = torch.full_like(batch.fields["returns"], pull)
+        return batch
+
+    def _forget_history(self) -> None:
+        """Nothing is rolled back to before the present weights, and Adam's moments of another loss do not count."""
+        for name, supervisor in self.supervisors.items():
+            for moment in supervisor.learner.optimiser.state().values():
+                moment.zero_()
+            self.supervisors[name] = Supervisor(name, supervisor.learner, self._config, self._reporter)
 
     def can_save_after_env_error(self) -> bool:
         """The learners were verified at the last update, and envs that cannot be saved restart anyway."""
@@ -162,6 +207,7 @@ class OnPolicy:
             "episodes": None if bad else episodes,
             "league": self.league.state_dict() if self.league else None,
             "curriculum": self.curriculum.state_dict(),
+            "phases": self.phases.state_dict() if self.phases else None,
             "recent": self._recent,
         }
 
@@ -170,6 +216,8 @@ class OnPolicy:
             supervisor.load_state_dict(state["learners"][name])
         if self.league and state["league"]:
             self.league.load_state_dict(state["league"])
+        if self.phases:
+            self.phases.load_state_dict(state["phases"])
         self.curriculum.load_state_dict(state["curriculum"])
         self._recent = state["recent"]
         exact = same_env and state["episodes"] is not None
