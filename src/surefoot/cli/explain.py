@@ -18,14 +18,14 @@ _WIDTH = 116
 def explain(
     topic: Annotated[str | None, typer.Argument(metavar="[KEY|CAUSE|PRESET]", help="Leave out to list them.")] = None,
 ) -> None:
-    """Explain a setting, a cause of a fault, or a preset."""
+    """Explain a setting, a cause of a fault, a preset, or one of ELF's settings."""
     if cause := CAUSES.get(topic or "") or WARNINGS.get(topic or ""):
         parts = {"": cause.meaning, "How it is told: ": cause.sign, "What to do: ": cause.advice}
         print(f"{topic} (a warning)" if topic in WARNINGS else topic)
         print(*(_wrap(label + text) for label, text in parts.items()), sep="\n")
         return
     from surefoot.config.schema import describe_keys
-    from surefoot.tasks import presets
+    from surefoot.tasks import glossaries, presets
 
     if topic is None:
         topics: dict[str, Iterable[str]] = {
@@ -33,6 +33,9 @@ def explain(
             "Keys": describe_keys(),
             "Causes": CAUSES,
             "Warnings": WARNINGS,
+            **{
+                f"Settings of {system} (all: explain {system.lower()})": terms for system, terms in glossaries().items()
+            },
         }
         for title, names in topics.items():
             print(f"{title}\n{_wrap(', '.join(names))}\n")
@@ -47,8 +50,20 @@ def explain(
             sep="\n",
         )
         print(textwrap.indent(_table(_env_keys(topic)) or "It has none.", "  "))
+    elif page := _foreign_settings(topic, glossaries()):
+        print(page)
     else:
         print(_explain_key(topic, describe_keys(), list(presets())))
+
+
+def _foreign_settings(topic: str, glossaries: dict[str, dict[str, tuple[str, str]]]) -> str:
+    """One setting of another system, or all of them."""
+    return "\n".join(
+        f"{name} (a setting of {system})\n{_wrap(meaning)}\n{_wrap(f'Here: {here}')}"
+        for system, terms in glossaries.items()
+        for name, (meaning, here) in terms.items()
+        if topic.lower().lstrip("-") in (name, system.lower())
+    )
 
 
 def _explain_key(topic: str, keys: Keys, presets: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""`check_env`: plays a `BatchEnv` at random and tests what the trainer relies on."""
+"""`check_env`: plays a `BatchEnv` or a `Game` at random and tests what the trainer relies on."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,6 +8,8 @@ import numpy as np
 import torch
 
 from surefoot.envs.batch import DRAW, Array, BatchEnv, Group
+from surefoot.envs.game import Game
+from surefoot.envs.game_contract import check_game
 from surefoot.errors import EnvError
 
 
@@ -93,12 +95,14 @@ def _check_resume(env: BatchEnv, fresh: BatchEnv, state: dict[str, Any], steps: 
             _require(array == theirs[name], step, f"{name} differs after load_state_dict, which misses some state")
 
 
-def check_env(make: Callable[[], BatchEnv], steps: int = 300) -> None:
+def check_env(make: Callable[[], Any], steps: int = 300) -> None:
     """Raise EnvError, saying what is wrong, if the envs that `make` builds break the contract in `steps` of play.
 
-    Build a few envs, and give enough steps for episodes to end.
+    Build a few envs, and give enough steps for episodes to end. `make` may also build a `Game`.
     """
-    with contextlib.closing(make()) as env:
+    if isinstance(made := make(), Game):
+        return check_game(made, steps)
+    with contextlib.closing(made) as env:
         allocated, random = env.arrays(), np.random.default_rng(0)
         env.reset()
         _check_arrays(env, allocated, 0)

@@ -142,18 +142,23 @@ def require_usable(game: Game) -> Game:
     return game
 
 
-def describe(game: Game, states: np.ndarray) -> Positions:
-    """The positions of a copy of `states` [B, ...]."""
-    rows = len(states)
-    positions = Positions(
-        states.copy(),
+def blank_positions(game: Game, rows: int) -> Positions:
+    start = game.start()
+    return Positions(
+        np.zeros((rows, *start.shape), start.dtype),
         np.zeros((rows, *plane_shape(game)), np.float32),
         np.zeros((rows, game.actions), bool),
         np.zeros(rows, np.int8),
         np.zeros(rows, bool),
         np.zeros(rows, np.float32),
     )
-    advance(game, positions, np.full(rows, STAY))
+
+
+def describe(game: Game, states: np.ndarray) -> Positions:
+    """The positions of a copy of `states` [B, ...]."""
+    positions = blank_positions(game, len(states))
+    positions.states[...] = states
+    advance(game, positions, np.full(len(states), STAY))
     return positions
 
 

@@ -5,24 +5,27 @@ import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 
 from surefoot.config.references import describe_exception
 from surefoot.envs.spaces import Route
 from surefoot.errors import NumericalFault, SurefootError, import_extra
-from surefoot.policy.export_graphs import Case, Graph, PlainGraph, UnityGraph
+from surefoot.policy.board import BoardNetwork
+from surefoot.policy.export_graphs import BoardGraph, Case, PlainGraph, UnityGraph
 from surefoot.policy.network import Policy
 
 TRACED_ROWS, CHECKED_ROWS = 2, (1, 64)
 """Checking other batch sizes than the traced one shows that the batch axis is free."""
 TOLERANCE = 1e-3
 RANDOM_OUTPUTS = ("sampled_action", "continuous_actions", "discrete_actions")
+Examples = Callable[[int], tuple[dict[str, Tensor], dict[str, Tensor]]]
+"""From a number of rows to a graph's named inputs, and the outputs that it should give for them."""
 
 
 def _leaf_values(policy: Policy, route: Route, rows: int, rng: np.random.Generator) -> Tensor:
@@ -68,9 +71,8 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _convert(graph: Graph) -> bytes:
-    case = _draw_case(graph.policy, TRACED_ROWS)
-    inputs, outputs = graph.inputs(case), graph.outputs(graph.expected(case))
+def _convert(graph: Any, examples: Examples) -> bytes:
+    inputs, outputs = examples(TRACED_ROWS)
     tensors = tuple(inputs.values())
     options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs), "verbose": False}
     if graph.opset >= 18 and torch.__version__ >= "2.9":
@@ -91,15 +93,14 @@ def _convert(graph: Graph) -> bytes:
     return model.SerializeToString()
 
 
-def _check(graph: Graph, model: bytes) -> None:
+def _check(examples: Examples, model: bytes) -> None:
     onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
     onnx.checker.check_model(model)
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     for rows in CHECKED_ROWS:
-        case = _draw_case(graph.policy, rows)
-        inputs, expected = graph.inputs(case), graph.outputs(graph.expected(case))
+        inputs, expected = examples(rows)
         feed = {needed.name: inputs[needed.name].numpy() for needed in session.get_inputs()}
         for (name, wanted), got in zip(expected.items(), session.run(list(expected), feed), strict=True):
             if got.shape != wanted.shape or not np.isfinite(got).all():
@@ -113,20 +114,41 @@ def _check(graph: Graph, model: bytes) -> None:
 
 def to_onnx(policy: Policy, unity: bool = False) -> bytes:
     """The bytes of a checked ONNX model of the actor, with its normaliser. `policy` is on the CPU."""
+    graph = (UnityGraph if unity else PlainGraph)(policy)
+
+    def examples(rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        case = _draw_case(policy, rows)
+        return graph.inputs(case), graph.outputs(graph.expected(case))
+
+    return _checked_model(policy, graph.eval(), examples)
+
+
+def board_to_onnx(network: BoardNetwork) -> bytes:
+    """The same for the network of a `Game`, without the search."""
+    graph, sizes = BoardGraph(network), network.blueprint
+
+    def examples(rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        planes = torch.rand(rows, sizes.planes, sizes.height, sizes.width).round()
+        mask = (torch.rand(rows, sizes.actions) < 0.5).scatter(1, torch.randint(sizes.actions, (rows, 1)), True)
+        return {"observation": planes, "action_mask": mask}, dict(zip(graph.names, graph(planes, mask), strict=True))
+
+    return _checked_model(network, graph.eval(), examples)
+
+
+def _checked_model(policy: nn.Module, graph: nn.Module, examples: Examples) -> bytes:
     for module in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
     for name, tensor in policy.state_dict().items():
         if not tensor.isfinite().all():
             raise NumericalFault(f"Nothing was exported: the policy's {name} is not finite.")
-    graph = (UnityGraph if unity else PlainGraph)(policy).eval()
     with torch.no_grad(), torch.random.fork_rng(devices=[]), _quietly():
         try:
-            model = _convert(graph)
+            model = _convert(graph, examples)
         except Exception as error:
             reason = describe_exception(error.__cause__ or error)
             raise SurefootError(f"Nothing was exported: torch could not convert the policy. {reason}") from error
         try:
-            _check(graph, model)
+            _check(examples, model)
         except Exception as error:
             raise SurefootError(f"Nothing was exported: the model failed its check in onnxruntime: {error}.") from error
     return model

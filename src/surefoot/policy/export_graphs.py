@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from surefoot.envs.spaces import VECTOR, Leaf, Route, leaf_name
 from surefoot.errors import UsageError
 from surefoot.policy.actions import MASKED, MAX_LOG_STD, MIN_LOG_STD
+from surefoot.policy.board import BoardNetwork
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
 
@@ -189,3 +190,19 @@ class UnityGraph(Graph):
         mask = tensors[len(leaves)] > 0.5 if self.masked else None
         memory = tensors[-1][:, 0] if self.memory_size else None
         return tuple(self.outputs(self.decide(leaves, mask, memory)).values())
+
+
+class BoardGraph(nn.Module):
+    """The network of a `Game`: the likeliest legal move, the chance of each, and the value for the mover."""
+
+    opset, names = 18, ("action", "policy", "value")
+
+    def __init__(self, network: BoardNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        planes, mask = inputs
+        predicted = self.network(planes)
+        logits = predicted.logits.masked_fill(~mask, torch.finfo(torch.float32).min)
+        return logits.argmax(1), logits.softmax(1), predicted.value.tanh()

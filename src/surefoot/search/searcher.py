@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.config.games import Search
-from surefoot.envs.game import STAY, Game, advance, describe, flaws
+from surefoot.envs.game import STAY, Game, Positions, advance, blank_positions, flaws, plane_shape
 from surefoot.search import tree as trees
 from surefoot.search.tree import LEAST_PRIOR, ROOT
 
@@ -17,6 +17,7 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From planes [B, P, H, W] to finite float32 logits [B, A], and values [B] from -1 to 1 for the mover."""
 TOTAL_CONCENTRATION = 10.83
 """AlphaZero's Dirichlet(0.03) over 361 points, which KataGo shares among the legal moves of any board."""
+_NO_OUTPUTS = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
 
 
 class Found(NamedTuple):
@@ -45,53 +46,61 @@ def halving_schedule(considered: int, simulations: int) -> np.ndarray:
     return np.array(due[:simulations], np.int32)
 
 
-def tree_bytes(game: Game, simulations: int) -> int:
-    """What one game's tree takes."""
-    return (simulations + 1) * (8 * game.actions + game.start().nbytes + 32)
+def _width(settings: Search, simulations: int) -> int:
+    """The most leaves that one tree adds to a wave. Every round of halving needs a simulation for each move left."""
+    return min(settings.considered, max(2, simulations // 2)) if settings.method == "gumbel" else 1
+
+
+def tree_bytes(game: Game, settings: Search, simulations: int) -> int:
+    """What the search of one game takes."""
+    node = 8 * game.actions + game.start().nbytes + 32
+    return (simulations + 1) * node + _width(settings, simulations) * (node + 8 * math.prod(plane_shape(game)))
 
 
 class Searcher:
-    """Each simulation adds one leaf to every tree, and calls `evaluate` once on all of them."""
+    """Grows all the trees in waves, and calls `evaluate` once for each, on the leaves where the game goes on."""
 
     def __init__(self, game: Game, evaluate: Evaluate, settings: Search, simulations: int) -> None:
         self.game, self.evaluate, self.settings, self.simulations = game, evaluate, settings, simulations
-        self._gumbel = settings.method == "gumbel"
-        self._rows = np.arange(0)
+        self._gumbel, self._width = settings.method == "gumbel", _width(settings, simulations)
+        self._games = 0
         self.game_seconds = 0.0
 
     def _allocate(self, states: np.ndarray) -> None:
-        self._rows = np.arange(len(states))
-        self.tree = trees.new_tree(len(states), self.simulations + 1, self.game.actions)
-        self._states = np.zeros((self.simulations + 1, *states.shape), states.dtype)
-        self._leaves = describe(self.game, states)
+        self._games = len(states)
+        self._room = trees.new_tree(len(states), self.simulations + 1, self.game.actions)
+        self._states = np.zeros((len(states), self.simulations + 1, *states.shape[1:]), states.dtype)
+        self._wave = trees.Wave(*np.zeros((4, len(states) * self._width), np.int64))
+        self._leaves = blank_positions(self.game, len(states) * self._width)
 
     def __call__(self, states: np.ndarray, random: np.random.Generator | None = None) -> Found:
         """Search from `states` [B, ...]. With `random` the roots are explored with noise, as in self-play."""
-        if len(states) != len(self._rows):
+        if (games := len(states)) > self._games:
             self._allocate(states)
-        tree, found_flaws = self.tree, {}
-        self._states[ROOT], tree.reached[:], tree.action[:] = states, ROOT, STAY
-        for node in range(self.simulations + 1):
-            if node != ROOT:
-                trees.descend(tree, node - 1, self._gumbel, self.settings.c_puct)
-            found_flaws |= self._expand(node)
-            if node == ROOT:
-                self._prepare_roots(random)
-        policy, value = np.empty(tree.noisy_logit.shape, np.float32), np.empty(len(states), np.float32)
-        trees.conclude(tree, self._gumbel, policy, value)
-        return Found(tree.action.copy(), policy, value.clip(-1, 1), tree.side[:, ROOT].copy(), found_flaws)
+        tree, wave = trees.first_games(self._room, games), self._wave
+        self.tree, self._states[:games, ROOT], tree.spent[:] = tree, states, 0
+        wave.game[:games], wave.node[:], wave.parent[:], wave.action[:] = np.arange(games), ROOT, ROOT, STAY
+        found_flaws = self._expand(games)
+        self._prepare_roots(random)
+        while leaves := trees.descend(tree, wave, self.simulations, self._gumbel, self.settings.c_puct):
+            found_flaws |= self._expand(leaves)
+        action, value = np.empty(games, np.int64), np.empty(games, np.float32)
+        policy = np.empty((games, self.game.actions), np.float32)
+        trees.conclude(tree, self._gumbel, action, policy, value)
+        return Found(action, policy, value.clip(-1, 1), tree.side[:, ROOT].copy(), found_flaws)
 
-    def _expand(self, node: int) -> dict[int, tuple[str, str]]:
-        tree, leaves, start = self.tree, self._leaves, time.perf_counter()
-        leaves.states[...] = self._states[tree.reached, self._rows]
-        advance(self.game, leaves, tree.action)
-        self._states[node] = leaves.states
+    def _expand(self, count: int) -> dict[int, tuple[str, str]]:
+        start = time.perf_counter()
+        wave = trees.Wave(*(field[:count] for field in self._wave))
+        leaves = Positions(self._states[wave.game, wave.parent], *(field[:count] for field in self._leaves[1:]))
+        advance(self.game, leaves, wave.action)
+        self._states[wave.game, wave.node] = leaves.states
         if found := flaws(leaves):
-            rows = list(found)
-            leaves.planes[rows], leaves.ended[rows], leaves.result[rows] = 0, True, 0
+            leaves.ended[list(found)], leaves.result[list(found)] = True, 0
         self.game_seconds += time.perf_counter() - start
-        trees.grow(tree, node, leaves, *self.evaluate(leaves.planes))
-        return found
+        planes = leaves.planes[~leaves.ended] if leaves.ended.any() else leaves.planes
+        trees.grow(self.tree, wave, leaves, *(self.evaluate(planes) if len(planes) else _NO_OUTPUTS))
+        return {int(wave.game[leaf]): flaw for leaf, flaw in found.items()}
 
     def _prepare_roots(self, random: np.random.Generator | None) -> None:
         tree, settings = self.tree, self.settings
@@ -107,7 +116,5 @@ class Searcher:
         tree.noisy_logit[:] = np.log(np.maximum(prior, LEAST_PRIOR))
         if self._gumbel:
             tree.noisy_logit[:] += random.gumbel(size=prior.shape) if random else 0
-            # Every round of halving needs a simulation for each move that is left.
-            most = min(settings.considered, max(2, self.simulations // 2))
-            for row, count in enumerate(np.minimum(moves, most).tolist()):
+            for row, count in enumerate(np.minimum(moves, self._width).tolist()):
                 tree.due_visits[row, :-1] = halving_schedule(count, self.simulations)

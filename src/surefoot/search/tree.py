@@ -1,6 +1,8 @@
-"""The search trees of a batch of games, and the compiled steps of one simulation.
+"""The search trees of a batch of games, and the compiled steps of one wave of simulations.
 
-Axes: B games, N nodes, A actions. Node 0 is the root, and simulation `n` may add node `n`. Values are player 0's.
+Axes: B games, N nodes, A actions, L leaves. Node 0 is the root, and a simulation adds at most one. Values are
+player 0's. A round of Gumbel search visits several of the root's moves once each. Their subtrees are disjoint, so the
+whole round is one wave, with no need for virtual losses. A wave of PUCT is one simulation in each tree.
 """
 
 import math
@@ -40,16 +42,25 @@ class Tree(NamedTuple):
     """[B, A] Gumbel: the root's log-prior plus noise"""
     due_visits: np.ndarray
     """[B, N] Gumbel: each simulation goes to the best of the root's moves that has this many visits"""
-    reached: np.ndarray
-    """[B] the node at which this simulation left the tree"""
-    action: np.ndarray
-    """[B] the edge by which it did, or STAY at the end of a game"""
+    spent: np.ndarray
+    """[B] simulations so far. Each numbers the node that it may add."""
+    firsts: np.ndarray
+    """[A] room for the root's moves in one wave"""
     q: np.ndarray
     """[A] room for one node's values, for its mover"""
     count: np.ndarray
     """[A] room for its edges' visits"""
     weight: np.ndarray
     """[A] room for its improved policy"""
+
+
+class Wave(NamedTuple):
+    """The nodes that wait for their positions, each [L]."""
+
+    game: np.ndarray
+    node: np.ndarray
+    parent: np.ndarray
+    action: np.ndarray
 
 
 def new_tree(games: int, nodes: int, actions: int) -> Tree:
@@ -59,9 +70,15 @@ def new_tree(games: int, nodes: int, actions: int) -> Tree:
         *(np.zeros(each, dtype) for dtype in (np.int32, np.int32, np.float64, np.float64, np.int8)),
         np.zeros((games, actions)),
         np.zeros(each, np.int32),
-        *np.zeros((2, games), np.int64),
+        np.zeros(games, np.int64),
+        np.zeros(actions, np.int64),
         *np.zeros((3, actions)),
     )
+
+
+def first_games(tree: Tree, games: int) -> Tree:
+    """A view."""
+    return tree._replace(**{name: getattr(tree, name)[:games] for name in Tree._fields[: Tree._fields.index("firsts")]})
 
 
 @inline
@@ -106,15 +123,14 @@ def _improve(tree: Tree, b: int, node: int) -> float:
 
 
 @inline
-def _halving_choice(tree: Tree, b: int, visits: float) -> int:
-    """The best of the root's moves that have that many visits."""
-    scale, best = _value_scale(tree, b, ROOT)
+def _take_best(tree: Tree, b: int, visits: float, scale: float) -> int:
+    """The best of the root's moves that have that many visits. The next call passes it over."""
     choice, highest = STAY, -np.inf
     for a in range(len(tree.q)):
-        if tree.prior[b, ROOT, a] > 0 and tree.count[a] == visits:
-            score = tree.noisy_logit[b, a] + scale * (tree.q[a] - best)
-            if score > highest:
-                choice, highest = a, score
+        score = tree.noisy_logit[b, a] + scale * tree.q[a]
+        if score > highest and tree.prior[b, ROOT, a] > 0 and tree.count[a] == visits:
+            choice, highest = a, score
+    tree.count[choice] = -1
     return choice
 
 
@@ -141,23 +157,62 @@ def _puct_choice(tree: Tree, b: int, node: int, c_puct: float) -> int:
     return choice
 
 
+@inline
+def _choose_firsts(tree: Tree, b: int, simulations: int, gumbel: bool, c_puct: float) -> int:
+    """Fill `firsts`, and return how many there are."""
+    _read_edges(tree, b, ROOT, gumbel)
+    if not gumbel:
+        tree.firsts[0] = _puct_choice(tree, b, ROOT, c_puct)
+        return 1
+    scale, _ = _value_scale(tree, b, ROOT)
+    spent, count = tree.spent[b], 0
+    while spent + count < simulations and tree.due_visits[b, spent + count] == tree.due_visits[b, spent]:
+        tree.firsts[count] = _take_best(tree, b, tree.due_visits[b, spent], scale)
+        count += 1
+    return count
+
+
+@inline
+def _follow(tree: Tree, b: int, action: int, gumbel: bool, c_puct: float) -> tuple[int, int]:
+    """From that move of the root to a node and its unvisited edge, or to the end of the game and STAY."""
+    node = ROOT
+    while tree.child[b, node, action] != UNVISITED:
+        node = tree.child[b, node, action]
+        if tree.side[b, node] == 0:
+            return node, STAY
+        _read_edges(tree, b, node, gumbel)
+        action = _gumbel_choice(tree, b, node) if gumbel else _puct_choice(tree, b, node, c_puct)
+    return node, action
+
+
+@inline
+def _back_up(tree: Tree, b: int, node: int) -> None:
+    value = tree.estimate[b, node]
+    while True:
+        tree.visits[b, node] += 1
+        tree.total[b, node] += value
+        if node == ROOT:
+            return
+        node = tree.parent[b, node]
+
+
 @kernel
-def descend(tree: Tree, simulation: int, gumbel: bool, c_puct: float) -> None:
-    """Follow each tree to an unvisited edge or to the end of the game, and note it in `reached` and `action`."""
-    for b in range(len(tree.reached)):
-        node, action = ROOT, STAY
-        while tree.side[b, node] != 0:
-            _read_edges(tree, b, node, gumbel)
-            if not gumbel:
-                action = _puct_choice(tree, b, node, c_puct)
-            elif node == ROOT:
-                action = _halving_choice(tree, b, tree.due_visits[b, simulation])
-            else:
-                action = _gumbel_choice(tree, b, node)
-            if tree.child[b, node, action] == UNVISITED:
-                break
-            node, action = tree.child[b, node, action], STAY
-        tree.reached[b], tree.action[b] = node, action
+def descend(tree: Tree, wave: Wave, simulations: int, gumbel: bool, c_puct: float) -> int:
+    """Fill `wave`, and return its length, which is 0 once every tree has had its simulations."""
+    leaves = 0
+    for b in range(len(tree.spent)):
+        before = leaves
+        while leaves == before and tree.spent[b] < simulations and tree.side[b, ROOT] != 0:
+            for index in range(_choose_firsts(tree, b, simulations, gumbel, c_puct)):
+                node, action = _follow(tree, b, tree.firsts[index], gumbel, c_puct)
+                tree.spent[b] += 1
+                if action == STAY:
+                    _back_up(tree, b, node)
+                    continue
+                wave.game[leaves], wave.parent[leaves], wave.action[leaves] = b, node, action
+                wave.node[leaves] = tree.child[b, node, action] = tree.spent[b]
+                leaves += 1
+    return leaves
 
 
 @inline
@@ -173,36 +228,28 @@ def _set_prior(prior: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> None
 
 
 @kernel
-def grow(tree: Tree, new: int, leaves: Positions, logits: np.ndarray, values: np.ndarray) -> None:
-    """Add `leaves` as node `new`, with `logits` [B, A] and the movers' `values` [B], and pass the values up."""
-    for b in range(len(tree.reached)):
-        node = tree.reached[b]
-        if new == ROOT or tree.action[b] != STAY:
-            tree.child[b, new] = UNVISITED
-            if new != ROOT:
-                tree.child[b, node, tree.action[b]] = new
-            tree.parent[b, new], tree.visits[b, new], tree.total[b, new] = node, 0, 0.0
-            node = new
-            if leaves.ended[b]:
-                tree.side[b, node], tree.estimate[b, node] = 0, leaves.result[b]
-            else:
-                tree.side[b, node] = -1 if leaves.player[b] else 1
-                tree.estimate[b, node] = tree.side[b, node] * values[b]
-                _set_prior(tree.prior[b, node], logits[b], leaves.legal[b])
-        value = tree.estimate[b, node]
-        while True:
-            tree.visits[b, node] += 1
-            tree.total[b, node] += value
-            if node == ROOT:
-                break
-            node = tree.parent[b, node]
+def grow(tree: Tree, wave: Wave, leaves: Positions, logits: np.ndarray, values: np.ndarray) -> None:
+    """Make the nodes of `wave`. `logits` and the movers' `values` have a row for each leaf that has not ended."""
+    row = 0
+    for leaf in range(len(leaves.ended)):
+        b, node = wave.game[leaf], wave.node[leaf]
+        tree.child[b, node] = UNVISITED
+        tree.parent[b, node], tree.visits[b, node], tree.total[b, node] = wave.parent[leaf], 0, 0.0
+        if leaves.ended[leaf]:
+            tree.side[b, node], tree.estimate[b, node] = 0, leaves.result[leaf]
+        else:
+            tree.side[b, node] = -1 if leaves.player[leaf] else 1
+            tree.estimate[b, node] = tree.side[b, node] * values[row]
+            _set_prior(tree.prior[b, node], logits[row], leaves.legal[leaf])
+            row += 1
+        _back_up(tree, b, node)
 
 
 @kernel
-def conclude(tree: Tree, gumbel: bool, policy: np.ndarray, value: np.ndarray) -> None:
-    """Write each root's target `policy` [B, A] and its `value` [B] for the mover, and the best move in `action`."""
-    for b in range(len(tree.reached)):
-        policy[b], value[b], tree.action[b] = 0, 0, STAY
+def conclude(tree: Tree, gumbel: bool, action: np.ndarray, policy: np.ndarray, value: np.ndarray) -> None:
+    """Write each root's best `action` [B], its target `policy` [B, A] and its `value` [B] for the mover."""
+    for b in range(len(action)):
+        policy[b], value[b], action[b] = 0, 0, STAY
         if tree.side[b, ROOT] == 0:
             continue
         _read_edges(tree, b, ROOT, gumbel)
@@ -214,4 +261,4 @@ def conclude(tree: Tree, gumbel: bool, policy: np.ndarray, value: np.ndarray) ->
             policy[b, a] = (tree.count[a] if by_visits else tree.weight[a]) / total
             value[b] += policy[b, a] * tree.q[a]
             most = max(most, tree.count[a])
-        tree.action[b] = _halving_choice(tree, b, most)
+        action[b] = _take_best(tree, b, most, _value_scale(tree, b, ROOT)[0])

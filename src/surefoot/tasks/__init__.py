@@ -28,6 +28,11 @@ def unity_scenes() -> dict[str, dict[str, Any]]:
     }
 
 
+def glossaries() -> dict[str, dict[str, tuple[str, str]]]:
+    """For each system that a task follows, its settings: what each means, and what takes its place here."""
+    return {name: terms for folder in _folders().values() for name, terms in getattr(folder, "GLOSSARIES", {}).items()}
+
+
 def env_class(preset: str) -> Any:
     """The preset's `BatchEnv` class, built as `cls(cls.Options(...), setup)`; or its `Game`, which takes no `setup`."""
     folder = _folders()[preset]

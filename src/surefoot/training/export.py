@@ -7,10 +7,11 @@ import torch
 
 from surefoot.errors import StorageError, UsageError
 from surefoot.guard.files import write_atomically
-from surefoot.policy.export import to_onnx
+from surefoot.policy.export import board_to_onnx, to_onnx
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.training import roster
 from surefoot.training.devices import borrowed_torch
+from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 
 def export(
@@ -26,8 +27,15 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"-o {path}: the name should end in .onnx.")
     found = find_checkpoint(run, checkpoint)
+    name = found.record["groups"][roster.main_group(found, group)]
+    if unity and plays_a_game(found):
+        raise UsageError("--unity: ML-Agents cannot run the network of a Game. Export it without that flag.")
     with borrowed_torch(torch.device("cpu"), 0):
-        model = to_onnx(roster.load_policy(found, found.record["groups"][roster.main_group(found, group)]), unity)
+        model = (
+            board_to_onnx(load_network(found))
+            if plays_a_game(found)
+            else to_onnx(roster.load_policy(found, name), unity)
+        )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, [model])

@@ -52,6 +52,7 @@ class Training:
             progress.reassign(experience.env_seconds, "policy", "env")
             with timed("learn"):
                 row = trainer.learn(experience, before)
+            progress.finished = trainer.is_finished
             lap, last = time.perf_counter() - last, time.perf_counter()
             self._count(experience, lap, warm)
             warm, evaluation, every = True, None, config.eval.every_steps

@@ -1,4 +1,4 @@
-"""`surefoot check SOURCE`: a short spell of random play, and what it shows to be wrong with an env."""
+"""`surefoot check SOURCE`: a short spell of random play, and what it shows to be wrong with an env or a game."""
 
 import contextlib
 import logging
@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from surefoot.config.text import parse_overrides
 from surefoot.envs.batch import Group
+from surefoot.envs.game import Game, GameFound
+from surefoot.envs.game_contract import try_game
 from surefoot.envs.spaces import VECTOR, leaf_name
 from surefoot.guard.incidents import Incident
 from surefoot.policy.actions import LARGEST_BOUND
@@ -51,6 +53,14 @@ def _out_of_space(message: str, field: str) -> Incident:
     return Incident("bad-observation", message, advice, evidence={"field": field})
 
 
+def _probe_game(game: Game) -> list[Incident]:
+    found: dict[str, Incident] = {}
+    for (cause, text), moves in try_game(game, STEPS):
+        incident = Incident(cause, f"{type(game).__name__}.{text}, after the moves {moves}.", count=0)
+        found.setdefault(cause, incident).count += 1
+    return list(found.values())
+
+
 def probe_env(source: str, overrides: list[str]) -> list[Incident]:
     """Values that are not finite or lie outside their space, unbounded actions and empty masks. Repeats are counted."""
     config = sources.configure(source, {"num_envs": ENVS, "guard.enabled": True, **parse_overrides(overrides)})
@@ -61,7 +71,10 @@ def probe_env(source: str, overrides: list[str]) -> list[Incident]:
         if found.setdefault(key, incident) is not incident:
             found[key].count += 1
 
-    env = sources.make_env(config, sources.derive_seed(config.seed, "training", 0))
+    try:
+        env = sources.make_env(config, sources.derive_seed(config.seed, "training", 0))
+    except GameFound:
+        return _probe_game(sources.make_game(config))
     with contextlib.closing(env), borrowed_torch(torch.device(config.device), config.seed, 1):
         for line in env.left_out:
             _log.warning("%s", line)

@@ -30,6 +30,8 @@ class Progress:
     recent_returns: list[float] = field(default_factory=list)
     evaluation: dict[str, Any] | None = None
     """The latest one."""
+    finished: bool = False
+    """The trainer has nothing left to learn."""
     rating: dict[str, Any] | None = None
     """The `step` and the `elo` of a Game's latest match."""
 
@@ -52,7 +54,8 @@ class Progress:
 
     def is_done(self, config: Config) -> bool:
         enough = config.target_return is not None and len(self.recent_returns) == RECENT_EPISODES
-        return self.share_done(config) == 1 or (enough and fmean(self.recent_returns) >= (config.target_return or 0))
+        reached = enough and fmean(self.recent_returns) >= (config.target_return or 0)
+        return self.finished or reached or self.share_done(config) == 1
 
     @contextlib.contextmanager
     def timed(self, part: str) -> Iterator[None]:

@@ -13,7 +13,7 @@ from surefoot.policy.network import Blueprint, Policy
 from surefoot.runs import trees
 from surefoot.training.batches import Batch
 from surefoot.training.learner import Learner
-from surefoot.training.objective import Coefficients, Objective
+from surefoot.training.objective import Coefficients, objective_for
 
 _WEIGHTS, _BATCH = "weights/", "batch/"
 
@@ -21,7 +21,7 @@ _WEIGHTS, _BATCH = "weights/", "batch/"
 def _trace(policy: Policy, algorithm: Algorithm, minibatch: Batch, coefficients: Coefficients) -> Incident | None:
     from surefoot.guard.trace import diagnose
 
-    objective = Objective(policy, algorithm)
+    objective = objective_for(minibatch)(policy, algorithm)
 
     def step() -> Tensor:
         loss, _ = objective(minibatch, coefficients)

@@ -112,13 +112,18 @@ def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation:
     require_device(config.device)
     setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation)
     if config.source in tasks.presets():
-        if issubclass(tasks.env_class(config.source), Game):
+        from surefoot.envs.compiled import CompiledEnv
+
+        kind = tasks.env_class(config.source)
+        if issubclass(kind, Game):
             raise GameFound(config.source)
+        compiled = issubclass(kind, CompiledEnv)
         if config.env_workers:
-            raise UsageError(f"env_workers is for Python envs. {config.source} is compiled, and uses `threads`.")
-        if config.device.startswith("cuda"):
+            reason = "is compiled, and uses `threads`" if compiled else "runs in the trainer's process"
+            raise UsageError(f"env_workers is for your own Python envs. {config.source} {reason}.")
+        if compiled and config.device.startswith("cuda"):
             import_extra("numba.cuda", "cuda")
-        return tasks.env_class(config.source)(_options(config), setup)
+        return kind(_options(config), setup)
     if config.source.startswith("unity:"):
         from surefoot.envs.unity import make_unity
 

@@ -30,6 +30,10 @@ class Trainer(Protocol[P]):
     evaluate: Callable[[], dict[str, Any]] | None
     """Scores the current weights, if `eval.every_steps` is set."""
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether there is nothing left to learn, whatever the limits."""
+
     def prepare(self) -> list[str]:
         """Compile, before the clock starts. Gives the notes that the user should read first."""
 
@@ -42,7 +46,7 @@ class Trainer(Protocol[P]):
     def collect(self) -> P | None:
         """None if a fault was answered before the round was through."""
 
-    def learn(self, experience: P, step: int) -> dict[str, float]:
+    def learn(self, experience: P, step: int) -> dict[str, Any]:
         """Update and verify the weights, and give the metrics. `step` is where the round began."""
 
     def can_save_after_env_error(self) -> bool:

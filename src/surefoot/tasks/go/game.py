@@ -10,11 +10,11 @@ from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share
 from surefoot.envs.game import STAY, Game, Outcome, Positions
 from surefoot.tasks.go import rules
 
-MAX_KOMI = 400
+MIN_SIZE, MAX_SIZE, MAX_KOMI = 5, 19, 400
 
 
 class Options(Settings):
-    size: Count = Field(9, ge=5, le=19, description="Lines each way.")
+    size: Count = Field(9, ge=MIN_SIZE, le=MAX_SIZE, description="Lines each way.")
     komi: float = Field(7.5, ge=-MAX_KOMI, le=MAX_KOMI, multiple_of=0.5, description="Points that White is given.")
     komi_spread: NonNegative = Field(2.0, le=100, description="Standard deviation of the komi in self-play.")
     score_weight: Share = Field(0.5, description="The share of a result that is the margin, not who won.")

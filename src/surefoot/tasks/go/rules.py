@@ -171,8 +171,8 @@ def _is_legal(board: Board, state: np.ndarray, point: int) -> bool:
     return breathes and not _has_occurred(board, state, after)
 
 
-@inline
-def _result(board: Board, margin: float) -> float:
+@kernel
+def result(board: Board, margin: float) -> float:
     """Mostly who won, and partly by how much, so that a side that cannot win still has something to learn."""
     won = 1.0 if margin > 0 else -1.0 if margin < 0 else 0.0
     by = np.tanh(2 * margin / len(board.region))
@@ -214,5 +214,5 @@ def advance(board: Board, positions: Positions, actions: np.ndarray) -> None:
         margin = _survey(board, state) - state[HALF_KOMI] / 2
         ended = state[PASSES] >= 2 or state[MOVES] >= board.max_moves
         positions.player[row], positions.ended[row] = state[TURN], ended
-        positions.result[row] = _result(board, margin) if ended else 0.0
+        positions.result[row] = result(board, margin) if ended else 0.0
         _observe(board, state, margin, positions.legal[row], positions.planes[row])

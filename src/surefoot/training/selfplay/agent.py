@@ -18,7 +18,7 @@ class GameAgent:
         self._random = np.random.default_rng(config.seed)
 
     def act(self, state: np.ndarray, *, greedy: bool = True) -> int | np.ndarray:
-        """The move for one state of `game`, or the moves [B] for a batch. Unless `greedy`, it varies as in self-play."""
+        """The move for one state of `game`, or [B] for a batch. Unless `greedy`, it varies as in self-play."""
         start, given = self.game.start(), np.asarray(state)
         if start.shape not in (given.shape, given.shape[1:]):
             name = type(self.game).__name__

@@ -1,4 +1,4 @@
-"""The replay buffer. A game enters only after it has been played through again by the rules, and its targets checked."""
+"""The replay buffer. A game enters only after it has been played again by the rules, and its targets checked."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -30,7 +30,7 @@ _log = logging.getLogger("surefoot")
 def searcher(game: Game, network: BoardNetwork, config: Config, games: int = 1) -> Searcher:
     """Search at full strength, on up to that many games at once. Bad outputs are logged, or raise NumericalFault."""
     simulations, free = config.search.play_simulations, psutil.virtual_memory().available
-    if (size := games * tree_bytes(game, simulations)) > free / 4:
+    if (size := games * tree_bytes(game, config.search, simulations)) > free / 4:
         raise UsageError(
             f"search.play_simulations={simulations} needs {size / 1e9:,.1f} GB for each player, and "
             f"{free / 1e9:,.1f} GB is free. Try search.play_simulations={simulations * free // (8 * size)}."

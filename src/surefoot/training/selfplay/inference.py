@@ -1,6 +1,7 @@
 """The network as search calls it: a frozen copy, in the fastest form that the device has, with its outputs checked."""
 
 import copy
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from surefoot.guard.incidents import Incident
 from surefoot.policy.board import BoardNetwork, fastest_precision
+
+ACTIVATIONS_AT_A_TIME = {"cpu": 200_000, "cuda": 10**8, "mps": 10**7}
+"""Of one layer. On a CPU, a part of a batch that stays in each thread's cache is computed faster."""
 
 
 class BadNetwork(Exception):
@@ -25,7 +29,9 @@ class Inference:
         self.exact = copy.deepcopy(network).requires_grad_(False).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._fast = copy.deepcopy(self.exact)
         self._fast.trunk.to(self._fast_dtype)
-        self._overflowed = False
+        self._overflowed, sizes = False, network.blueprint
+        room = ACTIVATIONS_AT_A_TIME[self.device.type] * (torch.get_num_threads() if device == "cpu" else 1)
+        self._rows = max(8, room // (sizes.channels * sizes.height * sizes.width))
         self.incidents: list[Incident] = []
         """What was put right along the way, for the owner to take."""
 
@@ -49,8 +55,10 @@ class Inference:
 
     @torch.inference_mode()
     def _run(self, network: BoardNetwork, dtype: torch.dtype, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = network(torch.from_numpy(planes).to(self.device).to(dtype, memory_format=torch.channels_last))
-        return found.logits.contiguous().cpu().numpy(), found.value.contiguous().cpu().numpy()
+        parts = torch.from_numpy(planes).to(self.device).tensor_split(math.ceil(len(planes) / self._rows))
+        found = [network(part.to(dtype, memory_format=torch.channels_last)) for part in parts]
+        logits, value = torch.cat([each.logits for each in found]), torch.cat([each.value for each in found])
+        return logits.cpu().numpy(), value.cpu().numpy()
 
 
 def _finite(logits: np.ndarray, value: np.ndarray) -> bool:

@@ -68,7 +68,7 @@ def _check_settings(config: Config, game: Game) -> None:
         raise UsageError("selfplay.gate needs matches to judge by. Set selfplay.match_every_steps.")
     if settings.replay_start > settings.replay_size:
         raise UsageError(f"selfplay.replay_start={settings.replay_start} is more than selfplay.replay_size.")
-    each_game = tree_bytes(game, config.search.simulations) + 2 * game.max_moves * game.actions
+    each_game = tree_bytes(game, config.search, config.search.simulations) + 2 * game.max_moves * game.actions
     needs = {
         "num_envs": (config.num_envs, each_game),
         "selfplay.replay_size": (settings.replay_size, ReplayBuffer.position_bytes(game)),
@@ -83,7 +83,7 @@ def _check_settings(config: Config, game: Game) -> None:
 
 
 class AlphaZero:
-    main_group = NAME
+    main_group, is_finished = NAME, False
 
     def __init__(
         self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
@@ -107,7 +107,7 @@ class AlphaZero:
         config, game = self._config, self.game
 
         def indifferent(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return np.zeros((1, game.actions), np.float32), np.zeros(1, np.float32)
+            return np.zeros((len(planes), game.actions), np.float32), np.zeros(len(planes), np.float32)
 
         Searcher(game, indifferent, config.search, 1)(game.start()[None])
         positions = config.num_envs * config.rollout_steps * (config.search.simulations + 1)
