@@ -10,13 +10,13 @@ from numba import cuda
 
 from surefoot.envs import launcher
 from surefoot.envs.streams import below, new_streams, uniform
-from tests.presets import PRESETS, assert_same_play, play, small_env
+from tests.presets import COMPILED, assert_same_play, play, small_env
 
 ROOT = Path(__file__).parents[2]
 SIMULATE = """
 import sys, numpy
-from tests.presets import PRESETS, play, small_env
-for preset in PRESETS:
+from tests.presets import COMPILED, play, small_env
+for preset in COMPILED:
     env = small_env(preset, 2)
     assert type(env._launcher).__name__ == "CudaLauncher"
     numpy.savez(f"{sys.argv[1]}/{preset}", **play(env, 6))
@@ -31,11 +31,11 @@ def python(*arguments, cwd=ROOT, **variables):
 
 def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
     python("-c", SIMULATE, tmp_path, NUMBA_ENABLE_CUDASIM="1")
-    for preset in PRESETS:
+    for preset in COMPILED:
         assert_same_play(dict(np.load(tmp_path / f"{preset}.npz")), play(small_env(preset, 2), 6))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", COMPILED)
 def test_kernels_compile_to_ptx(preset, monkeypatch):
     from numba.cuda.cudadrv import nvvm
 

@@ -6,18 +6,18 @@ import torch
 import surefoot
 from surefoot.training.collector import Collector
 from surefoot.training.learner import Learner
-from tests.presets import PRESETS, assert_same_play, play, small_env, small_run
+from tests.presets import COMPILED, PRESETS, assert_same_play, play, small_env, small_run
 from tests.toys import Faulty, assert_checkpoints_finite, causes
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", COMPILED)
 def test_kernels_agree_with_the_cpu(preset):
     assert_same_play(play(small_env(preset, 5, device="cuda"), 20), play(small_env(preset, 5), 20))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", COMPILED)
 def test_presets_keep_the_contract(preset):
     surefoot.check_env(lambda: small_env(preset, device="cuda"), steps=120)
 

@@ -9,11 +9,14 @@ import pytest
 import torch
 
 import surefoot
+from surefoot.fused.sampling import FusedSampler
 from surefoot.policy.network import Policy
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.tasks.cartpole.env import CartPole
 from surefoot.training.collector import Collector
+from surefoot.training.fused_update import FusedUpdate
 from surefoot.training.learner import Learner
+from surefoot.training.on_policy import OnPolicy
 from surefoot.training.probe import probe_env
 from surefoot.training.replay import replay_update
 from tests.presets import small_run
@@ -21,6 +24,8 @@ from tests.toys import HERE, Counter, Faulty, Masked, assert_checkpoints_finite,
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 SMALL = small_run("cartpole")
+BY_TORCH = {**SMALL, "fused": False}
+both_paths = pytest.mark.parametrize("fused", [True, False])
 
 
 @pytest.fixture(params=["at once", "deferred"])
@@ -118,19 +123,67 @@ def test_a_fault_in_a_compiled_env_is_cut(either_timing, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("noise", [[[[-3.0], [4.0]]], [[[0.2], [0.2]]], [[[np.nan], [1.0]]]])
 def test_probabilities_that_are_valid_when_recomputed_cost_nothing(noise, either_timing, tmp_path, monkeypatch):
-    clean = surefoot.train("cartpole", tmp_path / "clean", steps=1024, **SMALL)
+    clean = surefoot.train("cartpole", tmp_path / "clean", steps=1024, **BY_TORCH)
     on_calls(monkeypatch, torch, "softmax", {50}, lambda result: torch.tensor(noise).expand_as(result))
-    run = surefoot.train("cartpole", tmp_path / "run", steps=1024, **SMALL)
+    run = surefoot.train("cartpole", tmp_path / "run", steps=1024, **BY_TORCH)
     assert causes(run) == ["transient-corruption"]
     assert run.summary["weights_sha256"] == clean.summary["weights_sha256"]
 
 
 def test_outputs_that_stay_invalid_roll_the_policy_back(tmp_path, monkeypatch):
     on_calls(monkeypatch, Policy, "forward", {50, 51}, lambda result: result._replace(value=result.value * np.nan))
-    run = surefoot.train("cartpole", tmp_path, steps=1024, **SMALL)
+    run = surefoot.train("cartpole", tmp_path, steps=1024, **BY_TORCH)
     (incident,) = incidents(run)
     assert "value estimates held NaN" in incident["message"]
     assert "Rolled agent back" in incident["action"]
+
+
+def before_call(monkeypatch, owner, name, call, spoil):
+    original, count = getattr(owner, name), itertools.count(1)
+
+    def patched(self, *arguments):
+        if next(count) == call:
+            spoil(self)
+        return original(self, *arguments)
+
+    monkeypatch.setattr(owner, name, patched)
+
+
+def test_the_fast_samplers_corrupted_memory_costs_nothing(tmp_path, monkeypatch):
+    clean = surefoot.train("cartpole", tmp_path / "clean", steps=1024, **SMALL)
+    before_call(monkeypatch, FusedSampler, "__call__", 50, lambda sampler: sampler._mlp.forward.fill(np.nan))
+    run = surefoot.train("cartpole", tmp_path / "run", steps=1024, **SMALL)
+    assert causes(run) == ["transient-corruption"]
+    assert run.summary["weights_sha256"] == clean.summary["weights_sha256"]
+
+
+@both_paths
+def test_weights_that_go_bad_between_updates_are_rolled_back(fused, tmp_path, monkeypatch):
+    def spoil(trainer):
+        trainer.policies["agent"].head.weight.data[0, 0] = np.nan
+
+    before_call(monkeypatch, OnPolicy, "collect", 3, spoil)
+    run = surefoot.train("cartpole", tmp_path, steps=1024, fused=fused, **SMALL)
+    (incident,) = incidents(run)
+    assert (incident["cause"], incident["evidence"]["field"]) == ("divergence", "head.weight")
+    assert "Rolled agent back" in incident["action"]
+    assert_checkpoints_finite(run)
+
+
+def test_a_bad_gradient_on_the_fast_path_is_computed_again_by_autograd(tmp_path, monkeypatch):
+    on_calls(monkeypatch, FusedUpdate, "gradient_norm", {4}, lambda _: np.nan)
+    run = surefoot.train("cartpole", tmp_path, steps=1024, **SMALL)
+    assert causes(run) == ["transient-corruption"]
+    assert all("agent/kl" in row for row in metrics(run))
+
+
+@both_paths
+def test_an_update_whose_loss_overflows_is_traced_and_skipped(fused, tmp_path):
+    algorithm = {"value_coef": [[0, 1e38], [256, 0.5]], "normalize_rewards": False}
+    run = surefoot.train("cartpole", tmp_path, steps=512, fused=fused, algorithm=algorithm, **SMALL)
+    (incident,) = incidents(run)
+    assert "Skipped this update" in incident["action"]
+    assert ["agent/kl" in row for row in metrics(run)] == [False, True]
 
 
 def singular_at_first(batch):
@@ -165,15 +218,16 @@ def test_updates_that_keep_failing_in_a_users_encoder_stop_the_run_with_its_line
 
 
 def test_a_float16_overflow_is_redone_in_float32(either_timing, tmp_path):
-    settings = {"steps": 256, "algorithm.normalize_rewards": False, "algorithm.reward_scale": 1e5, **SMALL}
+    settings = {"steps": 256, "algorithm.normalize_rewards": False, "algorithm.reward_scale": 1e5, **BY_TORCH}
     half = surefoot.train("cartpole", tmp_path / "half", precision="float16", **settings)
     full = surefoot.train("cartpole", tmp_path / "full", **settings)
     assert causes(half) == ["half-precision"]
     assert half.summary["weights_sha256"] == full.summary["weights_sha256"]
 
 
-def test_a_learning_rate_of_a_million_stops_with_finite_checkpoints(tmp_path):
-    settings = {"algorithm.learning_rate": 1e6, "checkpoint.every_seconds": 0}
+@both_paths
+def test_a_learning_rate_of_a_million_stops_with_finite_checkpoints(fused, tmp_path):
+    settings = {"fused": fused, "algorithm.learning_rate": 1e6, "checkpoint.every_seconds": 0}
     with pytest.raises(surefoot.NumericalFault, match="divergence"):
         surefoot.train("gym:Pendulum-v1", tmp_path, steps=4096, **SMALL, **settings)
     assert causes(tmp_path) == ["divergence"]

@@ -65,7 +65,8 @@ def test_the_first_ratio_of_every_update_is_one(preset, tmp_path):
     "settings",
     [
         {},
-        {"algorithm.name": "a2c", "rollout_steps": 32, "steps": 1e5, "algorithm.learning_rate": 0.01},
+        {"fused": False},
+        {"algorithm.name": "a2c", "rollout_steps": 32, "steps": 2e5, "algorithm.learning_rate": 0.01},
         {"algorithm.name": "reinforce", "rollout_steps": 128, "num_envs": 64, "steps": 3e5},
         {"algorithm.loss": kl_penalty},
         {"network.encoder": FourierFeatures, "network.shared": True},

@@ -24,10 +24,10 @@ def without_clocks(rows):
     return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_a_resumed_run_is_the_unbroken_one(preset, tmp_path):
-    whole = surefoot.train(preset, tmp_path / "whole", steps=1536, **small_run(preset))
-    half = surefoot.train(preset, tmp_path / "halves", steps=768, **small_run(preset))
+@pytest.mark.parametrize(("preset", "fused"), [*((preset, True) for preset in PRESETS), ("tag", False)])
+def test_a_resumed_run_is_the_unbroken_one(preset, fused, tmp_path):
+    whole = surefoot.train(preset, tmp_path / "whole", steps=1536, fused=fused, **small_run(preset))
+    half = surefoot.train(preset, tmp_path / "halves", steps=768, fused=fused, **small_run(preset))
     resumed = surefoot.resume(half, steps=1536, quiet=True)
     assert half.summary["weights_sha256"] != resumed.summary["weights_sha256"] == whole.summary["weights_sha256"]
     assert without_clocks(metrics(resumed)) == without_clocks(metrics(whole))

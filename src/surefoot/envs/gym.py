@@ -111,15 +111,19 @@ class GymEnvs(_SingleAgent):
 
     def _step(self) -> None:
         reward = self.agent.reward[:, 0]
+        vectors = self.agent.observation[:, 0] if self._is_vector and not self.agent.masked else None
+        self.terminated[:] = self.truncated[:] = False
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             self._suspects.env = index
             observation, earned, terminated, truncated, info = env.step(action)
             reward[index] = earned.item() if isinstance(earned, np.ndarray) else earned  # None becomes NaN.
-            self.terminated[index], self.truncated[index] = terminated, truncated
             if terminated or truncated:
+                self.terminated[index], self.truncated[index] = terminated, truncated
                 self._write(self.agent.final_observations, index, observation)
                 record_metrics(self, index, info)
                 self._restart(index)
+            elif vectors is not None:  # The usual case, without the calls.
+                vectors[index] = observation
             else:
                 self._observe(index, observation, info)
 

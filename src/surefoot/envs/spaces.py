@@ -45,11 +45,11 @@ def _follow(value: Any, route: Route) -> Any:
     return value
 
 
-def _nest(space: spaces.Space, values: dict[Route, Any], route: Route = ()) -> Any:
+def nest(space: spaces.Space, values: dict[Route, Any], route: Route = ()) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _nest(child, values, (*route, key)) for key, child in space.spaces.items()}
+        return {key: nest(child, values, (*route, key)) for key, child in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_nest(child, values, (*route, index)) for index, child in enumerate(space.spaces))
+        return tuple(nest(child, values, (*route, index)) for index, child in enumerate(space.spaces))
     return values[route]
 
 
@@ -116,7 +116,7 @@ class ObservationLayout:
         for route, columns in self.columns.items():
             leaf, flat = self.leaves[route], arrays[VECTOR][:, columns]
             values[route] = flat.reshape(-1, *leaf.shape) if isinstance(leaf, spaces.Box) else flat
-        return _nest(self.space, values)
+        return nest(self.space, values)
 
     def field(self, key: str, index: int) -> str:
         """The name that a user knows for a flat index into one of the arrays, such as `observation.goal[1]`."""
@@ -150,7 +150,7 @@ class ActionLayout:
         self.columns: dict[Route, slice] = {}
         self.size = 0
         for route, leaf in {**choices, **bits, **reals}.items():
-            self.columns[route] = slice(self.size, self.size + math.prod(leaf.shape))
+            self.columns[route] = slice(self.size, self.size + math.prod(leaf.shape or ()))
             self.size = self.columns[route].stop
 
     def decode(self, rows: np.ndarray) -> Any:
@@ -163,7 +163,7 @@ class ActionLayout:
             elif np.issubdtype(leaf.dtype, np.integer):
                 value = np.rint(value)
             values[route] = value.astype(leaf.dtype)[()]
-        return _nest(self.space, values)
+        return nest(self.space, values)
 
     def encode(self, action: Any) -> np.ndarray:
         """The row [size] for one member of the space."""

@@ -153,7 +153,7 @@ def _run(program: Callable[[], object], options: Options) -> NoReturn:
         if faulted:
             sys.exit(NumericalFault.exit_status)
     if error is None or isinstance(error, SystemExit):
-        sys.exit(error and error.code)
+        sys.exit(error.code if error else None)
     sys.excepthook(type(error), error, error.__traceback__)
     if isinstance(error, KeyboardInterrupt):
         _die_of_interrupt()

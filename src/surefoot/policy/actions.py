@@ -17,9 +17,11 @@ MASKED = torch.finfo(torch.float32).min
 MIN_LOG_STD, MAX_LOG_STD = -10.0, 2.0
 LARGEST_BOUND = 1e6
 """Wider bounds count as none: scaling actions by them would overflow, or fling them far from anything sensible."""
+SUREST = 1e4
+"""Past this log-odds, an entropy takes an outcome as certain."""
 SUM_TOLERANCE = 1e-3
 LARGEST = torch.finfo(torch.float32).max
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution:
@@ -85,7 +87,7 @@ class Distribution:
             terms.append(functional.logsigmoid(torch.where(bits > 0, self.bits, -self.bits)).sum(1))
         if self.mean is not None:
             deviation = (reals - self.mean) * (-self.log_std).exp()
-            terms.append(-0.5 * deviation.square().sum(1) - (self.log_std + _LOG_SQRT_2PI).sum())
+            terms.append(-0.5 * deviation.square().sum(1) - (self.log_std + LOG_SQRT_2PI).sum())
         return sum(terms[1:], terms[0])
 
     def entropy(self) -> Tensor:
@@ -93,12 +95,12 @@ class Distribution:
         terms = []
         if self.logits is not None:
             # Unbounded, a masked entry's log times its gradient could overflow, and meet its probability of 0.
-            terms.append(-(self._log_probabilities.exp() * self._log_probabilities.clamp(min=-1e4)).sum((0, 1)))
+            terms.append(-(self._log_probabilities.exp() * self._log_probabilities.clamp(min=-SUREST)).sum((0, 1)))
         if self.bits is not None:
-            sure = -self.bits.abs().clamp(max=1e4)
+            sure = -self.bits.abs().clamp(max=SUREST)
             terms.append((functional.softplus(sure) - sure * sure.sigmoid()).sum(1))
         if self.mean is not None:
-            terms.append((self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(len(self.mean)))
+            terms.append((self.log_std + 0.5 + LOG_SQRT_2PI).sum().expand(len(self.mean)))
         return sum(terms[1:], terms[0])
 
 

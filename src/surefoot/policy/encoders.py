@@ -31,7 +31,8 @@ class StandardEncoder(nn.Module):
         images = [ImageEncoder(layout.leaves[route], network.vision) for route in layout.images]
         scanners = [ScanEncoder(layout.leaves[route].shape) for route in scans]
         self.images, self.scans = nn.ModuleList(images), nn.ModuleList(scanners)
-        self.size: int = sum(c.stop - c.start for c in self.plain_columns) + sum(e.size for e in [*images, *scanners])
+        sizes = [image.size for image in images] + [scanner.size for scanner in scanners]
+        self.size: int = sum(c.stop - c.start for c in self.plain_columns) + sum(sizes)
 
     def forward(self, observations: Observations) -> Tensor:
         vector = observations[VECTOR]

@@ -108,7 +108,7 @@ class Policy(nn.Module):
         return {**observations, VECTOR: self.normaliser(observations[VECTOR])}
 
     def normalise_state(self, state: Tensor | None) -> Tensor | None:
-        if not self.blueprint.state_size:
+        if state is None or not self.blueprint.state_size:
             return None
         return state if self.state_normaliser is None else self.state_normaliser(state)
 
@@ -117,16 +117,22 @@ class Policy(nn.Module):
         features, memory = self.actor(inputs)
         return self.actions(self.head(features), inputs.mask), memory
 
+    def team_values(self, inputs: Inputs, action: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """A team's critic alone: the `value` and the `baseline` of `Outputs`."""
+        if isinstance(self.critic, CentralCritic):
+            return self.critic(inputs.observations, inputs.present, inputs.state), None
+        assert isinstance(self.critic, AttentionCritic)
+        taken = None if action is None else self.actions.one_hot(action)
+        scores = self.critic(inputs.observations, inputs.present, taken)
+        value = scores[:, :1].expand(-1, self.blueprint.agents).flatten()
+        return value, None if action is None else scores[:, 1:].flatten()
+
     def forward(self, inputs: Inputs, action: Tensor | None = None) -> Outputs:
         features, memory = self.actor(inputs)
         distribution = self.actions(self.head(features), inputs.mask)
-        if isinstance(self.critic, CentralCritic):
-            return Outputs(distribution, self.critic(inputs.observations, inputs.present, inputs.state), memory)
-        if isinstance(self.critic, AttentionCritic):
-            taken = None if action is None else self.actions.one_hot(action)
-            scores = self.critic(inputs.observations, inputs.present, taken)
-            value = scores[:, :1].expand(-1, self.blueprint.agents).flatten()
-            return Outputs(distribution, value, memory, None if action is None else scores[:, 1:].flatten())
+        if self.blueprint.critic != "local":
+            value, baseline = self.team_values(inputs, action)
+            return Outputs(distribution, value, memory, baseline)
         if self.critic is not None:
             features, own = self.critic(inputs, self.actor.memory_size)
             memory = None if memory is None else torch.cat([memory, own], 1)

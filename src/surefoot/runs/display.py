@@ -93,7 +93,8 @@ class Display:
     def _pace(status: Status) -> str:
         row = status.row
         left = "" if status.seconds_left is None else f"  {clock(status.seconds_left)} left"
-        return f"step {row['step']:,}  {row['steps_per_second']:,.0f}/s  {clock(row['seconds'])}{left}"
+        phase = f"  {row['phase']}" if "phase" in row else ""
+        return f"step {row['step']:,}  {row['steps_per_second']:,.0f}/s  {clock(row['seconds'])}{left}{phase}"
 
     def _sparkline(self) -> str:
         low, high = min(self._curve, default=0), max(self._curve, default=0)

@@ -1,6 +1,7 @@
 """Plays a lineup in an env for one rollout, with the guard at the env's border and the sampler's."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
+from surefoot.fused.mlp import covers
+from surefoot.fused.sampling import FusedSampler
 from surefoot.guard.incidents import Incident
 from surefoot.policy.network import Inputs, Outputs, Policy
 from surefoot.runs import trees
@@ -16,8 +19,11 @@ from surefoot.training.devices import Graphed, random_state, set_random_state
 from surefoot.training.env_guard import GuardedEnv
 from surefoot.training.episodes import EpisodeLog, Episodes
 from surefoot.training.faults import Listener, Tripwire
-from surefoot.training.sampler import checked_outputs
+from surefoot.training.fused_play import FusedPlay
+from surefoot.training.sampler import checked_outputs, checked_team_values
 from surefoot.training.seats import Lineup, Player, Rollout, Seat
+
+TEAM_VALUE_ROWS = 8192
 
 
 @dataclass
@@ -47,7 +53,28 @@ class Collector:
         self._guarded = GuardedEnv(env, self.seats, self.log, self.tripwire, config.guard.fault_reward, self._tell)
         self._rollouts: dict[str, Rollout] = {}
         self._graphs: dict[Any, Graphed] = {}
+        self._fused: dict[tuple[Seat, Player], FusedPlay | None] = {}
         self._handled = self._t = 0
+        self._seat(lineup)  # Compiles, before the clock starts.
+
+    def _seat(self, lineup: Lineup) -> list[tuple[Seat, Player]]:
+        players = [(seat, lineup[seat.group.name]) for seat in self.seats]
+        for seat, player in players:
+            if player.learns and seat.group.name not in self._rollouts:
+                self._rollouts[seat.group.name] = Rollout(seat, self.steps, self._config.sequence_length)
+            if (seat, player) not in self._fused:
+                self._fused[seat, player] = self._fuse(seat, player)
+            elif fused := self._fused[seat, player]:
+                fused.sampler.refresh()
+        return players
+
+    def _fuse(self, seat: Seat, player: Player) -> FusedPlay | None:
+        config, policy = self._config, player.policy
+        if not (config.fused and isinstance(policy, Policy) and covers(policy) and seat.action.is_cpu) or player.greedy:
+            return None
+        rollout = self._rollouts[seat.group.name] if player.learns else None
+        report = self._tell if config.guard.enabled else None
+        return FusedPlay(FusedSampler(policy, config.threads or 1), seat, rollout, report)
 
     def restart(self, mask: Tensor | None = None) -> None:
         """Start new episodes where `mask` [N] is true, or everywhere, and forget those under way."""
@@ -58,23 +85,19 @@ class Collector:
             seat.memory[envs] = seat.discounted[envs] = 0
 
     def collect(self, lineup: Lineup) -> Experience:
-        learning = [seat for seat in self.seats if lineup[seat.group.name].learns]
-        for seat in learning:
-            if seat.group.name not in self._rollouts:
-                self._rollouts[seat.group.name] = Rollout(seat, self.steps, self._config.sequence_length)
-        guarded = self._guarded
+        players, guarded = self._seat(lineup), self._guarded
         guarded.faults, guarded.seconds = [], 0.0
         with torch.no_grad():
-            self._play_deferred(lineup) if self.defers else self._play(lineup)
+            self._play_deferred(players) if self.defers else self._play(players)
+        learning = [seat for seat, player in players if player.learns]
         rollouts = [self._rollouts[seat.group.name] for seat in learning]
         agent_steps = sum(int(seat.outcomes.acting[:-1].sum()) for seat in learning)
         steps = int(self.log.stepped().sum())
         episodes = self.log.close_rollout()
         return Experience(rollouts, self.log, episodes, steps, agent_steps, guarded.faults, guarded.seconds)
 
-    def _play(self, lineup: Lineup) -> None:
+    def _play(self, players: list[tuple[Seat, Player]]) -> None:
         self.log.failed.zero_()
-        players = [(seat, lineup[seat.group.name]) for seat in self.seats]
         for t in range(self.steps):
             self._t = t
             for seat, player in players:
@@ -83,19 +106,20 @@ class Collector:
             for seat, player in players:
                 self._finish_step(seat, player)
         for seat, player in players:
-            seat.outcomes.acting[-1] = seat.acting
+            seat.before_step.record(self.steps)
             if player.learns and isinstance(player.policy, Policy):
-                inputs = seat.inputs(player.policy, seat.observations, seat.outcomes.acting[-1], seat.state)
-                value = self._outputs(player.policy, inputs._replace(recurrence=seat.recurrence()), True).value
-                self._rollouts[seat.group.name].value[-1] = value.view(seat.shape)
+                if not ((fused := self._fused[seat, player]) and fused.value_last()):
+                    self._value_last(seat, player.policy)
+                if player.policy.blueprint.critic != "local":
+                    self._value_team(seat, player.policy)
 
-    def _play_deferred(self, lineup: Lineup) -> None:
+    def _play_deferred(self, players: list[tuple[Seat, Player]]) -> None:
         before, random = trees.clone(self.state_dict()), random_state(self.device)
-        work = functools.partial(self._play, lineup)
+        work = functools.partial(self._play, players)
         capturable = self.env.capture_key() is not None and not self._config.network.encoder
         self.tripwire.deferred = True
         try:
-            key = (*lineup.values(), self.env.capture_key())
+            key = (*players, self.env.capture_key())
             (self._graphs.setdefault(key, Graphed(work)) if capturable and self.device.type == "cuda" else work)()
         finally:
             self.tripwire.deferred = False
@@ -116,10 +140,14 @@ class Collector:
         return checked_outputs(policy, inputs, with_value, self.tripwire, self._tell)
 
     def _decide(self, seat: Seat, player: Player) -> None:
-        acting = seat.outcomes.acting[self._t].copy_(seat.acting)
-        mask = None if seat.mask is None else seat.mask.flatten(0, 1)
+        seat.before_step.record(self._t)
+        if player.learns:
+            self._rollouts[seat.group.name].before_step.record(self._t)
+        if (fused := self._fused[seat, player]) and fused.decide(self._t):
+            return
+        acting, mask = seat.outcomes.acting[self._t], None if seat.mask is None else seat.mask.flatten(0, 1)
         if isinstance(player.policy, Policy):
-            inputs = seat.inputs(player.policy, self._observe(seat, player), acting, seat.state)
+            inputs = seat.inputs(player.policy, self._observe(seat, player), acting, None)
             inputs = inputs._replace(mask=None if mask is None else mask.to(self.device), recurrence=seat.recurrence())
             action = player.policy.actions.to_env(self._sample(seat, player, player.policy, inputs))
         elif player.policy == "random":
@@ -132,15 +160,13 @@ class Collector:
         if not player.learns:
             return seat.observations
         rollout, t = self._rollouts[seat.group.name], self._t
-        for stored, shown in ((rollout.mask, seat.mask), (rollout.state, seat.state)):
-            if stored is not None:
-                stored[t] = shown
         if seat.memory.numel() and t % rollout.sequence_length == 0:
             rollout.memory[t // rollout.sequence_length] = seat.memory
-        return {key: rollout.observations[key][t].copy_(array) for key, array in seat.observations.items()}
+        return {key: steps[t] for key, steps in rollout.observations.items()}
 
     def _sample(self, seat: Seat, player: Player, policy: Policy, inputs: Inputs) -> Tensor:
-        distribution, value, memory, _ = self._outputs(policy, inputs, player.learns)
+        with_value = player.learns and policy.blueprint.critic == "local"
+        distribution, value, memory, _ = self._outputs(policy, inputs, with_value)
         action = distribution.mode() if player.greedy else distribution.sample()
         if memory is not None:
             own = seat.memory[..., : memory.shape[1]]
@@ -149,18 +175,35 @@ class Collector:
             rollout = self._rollouts[seat.group.name]
             rollout.action[self._t] = action.unflatten(0, seat.shape)
             rollout.log_prob[self._t] = distribution.log_prob(action).view(seat.shape)
-            rollout.value[self._t] = value.view(seat.shape)
+            if with_value:
+                rollout.value[self._t] = value.view(seat.shape)
         return action
 
     def _finish_step(self, seat: Seat, player: Player) -> None:
-        t = self._t
-        truncated = seat.outcomes.truncated[t]
-        if player.learns and isinstance(player.policy, Policy) and (self.tripwire.deferred or truncated.any()):
-            # Finding which envs need it would wait for the device, so a deferred rollout values them all.
-            self._value_endings(seat, player.policy, slice(None) if self.defers else truncated.any(1).nonzero()[:, 0])
+        t, outcomes, fused = self._t, seat.outcomes, self._fused[seat, player]
+        # Finding which envs were truncated would wait for the device, so a deferred rollout values them all.
+        due = player.learns and (self.tripwire.deferred or seat.group.truncated.any())
+        if due and isinstance(player.policy, Policy) and not (fused and fused.value_endings(t)):
+            envs = slice(None) if self.defers else outcomes.truncated[t].any(1).nonzero()[:, 0]
+            self._value_endings(seat, player.policy, envs)
         if seat.memory.numel():
-            ended = seat.outcomes.terminated[t] | truncated | self.log.ended(t)[:, None]
+            ended = outcomes.terminated[t] | outcomes.truncated[t] | self.log.ended(t)[:, None]
             seat.memory.masked_fill_(ended[..., None], 0)
+
+    def _value_last(self, seat: Seat, policy: Policy) -> None:
+        inputs = seat.inputs(policy, seat.observations, seat.outcomes.acting[-1], seat.state)
+        value = self._outputs(policy, inputs._replace(recurrence=seat.recurrence()), True).value
+        self._rollouts[seat.group.name].value[-1] = value.view(seat.shape)
+
+    def _value_team(self, seat: Seat, policy: Policy) -> None:
+        """A team's critic has no memory, so it values many steps at once."""
+        rollout, stride = self._rollouts[seat.group.name], max(1, TEAM_VALUE_ROWS // math.prod(seat.shape))
+        for first in range(0, self.steps, stride):
+            steps = slice(first, min(first + stride, self.steps))
+            seen = {key: stored[steps].flatten(0, 1) for key, stored in rollout.observations.items()}
+            state = None if rollout.state is None else rollout.state[steps].flatten(0, 1)
+            inputs = seat.inputs(policy, seen, seat.outcomes.acting[steps], state)
+            rollout.value[steps] = checked_team_values(policy, inputs, self.tripwire, self._tell).view(-1, *seat.shape)
 
     def _value_endings(self, seat: Seat, policy: Policy, envs: Tensor | slice) -> None:
         """The value of the true last observation, with the memory from before the reset."""

@@ -1,8 +1,10 @@
 """The guard's first border: what an env hands over."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,11 +33,19 @@ class EnvFault:
     """False if the step ended its episode soundly, and only the start of the next one is bad."""
 
 
+def _total(field: _Field, array: np.ndarray) -> float:
+    """Final observations count only for the agents whose episodes have just ended."""
+    if field.key and field.about_last_step and field.seat:
+        array = array[np.logical_or(field.seat.group.terminated, field.seat.group.truncated)]
+    return float(np.einsum(array, range(array.ndim), ()))  # Several times faster than `sum`, and it never warns.
+
+
 class EnvBorder:
     def __init__(self, env: BatchEnv, seats: list[Seat], tripwire: Tripwire) -> None:
         self._env, self._tripwire = env, tripwire
         self._masked = [seat for seat in seats if seat.mask is not None and seat.group.action_layout.choices]
         self._fields = [field for field in self._all_fields(seats) if field.array.is_floating_point()]
+        self._on_host = [(field, field.array.numpy()) for field in self._fields if env.device is None]
 
     def _all_fields(self, seats: list[Seat]) -> Iterator[_Field]:
         for seat in seats:
@@ -52,10 +62,14 @@ class EnvBorder:
 
     def suspicious(self) -> bool:
         """The quick look, after every step. A sum is finite only if all its terms are."""
-        return self._tripwire.enabled and (
-            any(self._tripwire.outside(field.array.sum()) for field in self._fields)
-            or any(self._tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
-        )
+        tripwire = self._tripwire
+        if not tripwire.enabled:
+            return False
+        if self._on_host and not tripwire.deferred:
+            bad = not math.isfinite(sum(_total(field, array) for field, array in self._on_host))
+        else:
+            bad = tripwire.outside(torch.stack([field.array.sum() for field in self._fields]).sum())
+        return bad or any(tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
 
     def search(self, ended: Tensor) -> list[EnvFault]:
         """The first fault of each env that has one. Bad numbers about the last step are then cleared."""

@@ -60,7 +60,7 @@ class GuardedEnv:
         self.seconds += time.perf_counter() - start
         self._log.record(t)
         for seat in self._seats:
-            seat.record(t)
+            seat.after_step.record(t)
         if self._border.suspicious():
             self._repair(t)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from surefoot.envs.batch import DRAW, BatchEnv
 from surefoot.policy.normalisers import wide_float
-from surefoot.training.seats import Seat
+from surefoot.training.seats import Seat, Tape
 
 
 @dataclass
@@ -33,24 +33,24 @@ class EpisodeLog:
 
     def __init__(self, env: BatchEnv, seats: list[Seat], steps: int, device: torch.device) -> None:
         self._env, self._seats = env, seats
-        self._flags = torch.as_tensor(env.terminated), torch.as_tensor(env.truncated)
         self.terminated = torch.zeros(steps, env.num_envs, dtype=torch.bool, device=device)
         self.truncated = torch.zeros_like(self.terminated)
         self.failed = torch.zeros_like(self.terminated)
         self._winner = torch.zeros_like(self.terminated, dtype=torch.int64)
         self._metrics: dict[str, Tensor] = {}
+        self._tape = Tape(
+            (self.terminated, env.terminated), (self.truncated, env.truncated), (self._winner, env.winner)
+        )
         self.running = torch.zeros(env.num_envs, 1 + len(seats), dtype=wide_float(device), device=device)
         """[N, 1 + groups] the length and the returns of the episodes under way."""
         self.finished = torch.zeros(env.num_envs, dtype=torch.int64, device=device)
 
     def record(self, t: int) -> None:
-        self.terminated[t], self.truncated[t] = self._flags
-        if self._env.winner is not None:
-            self._winner[t] = torch.as_tensor(self._env.winner)
         for name, array in self._env.metrics.items():
             if name not in self._metrics:
                 self._metrics[name] = torch.full_like(self.terminated, torch.nan, dtype=torch.float32)
             self._metrics[name][t] = torch.as_tensor(array)
+        self._tape.record(t)
 
     def ended(self, t: int | slice) -> Tensor:
         return self.terminated[t] | self.truncated[t] | self.failed[t]

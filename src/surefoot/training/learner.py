@@ -1,7 +1,10 @@
 """One policy's update: passes over a batch, with the guard's third border before each gradient is clipped."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,24 +13,28 @@ from surefoot.algorithms.returns import explained_variance, masked_mean
 from surefoot.algorithms.schedules import scheduled
 from surefoot.config.schema import Config
 from surefoot.envs.spaces import VECTOR
+from surefoot.fused.mlp import covers
+from surefoot.policy.actions import LARGEST
 from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND
 from surefoot.training.adam import FlatAdam
 from surefoot.training.batches import Batch
 from surefoot.training.devices import Graphed
 from surefoot.training.faults import Tripwire
+from surefoot.training.fused_update import FusedUpdate
 from surefoot.training.objective import STATISTICS, Coefficients, Objective
 from surefoot.training.seats import Rollout
 
 KL_MARGIN = 1.5
+NORM_EPSILON = 1e-6
 FLOAT16_LOSS_SCALE = 1024.0
 """A mean over many rows has gradients that would underflow in float16."""
 
 
 class BadGradient(Exception):
-    def __init__(self, minibatch: Batch | None) -> None:
+    def __init__(self, minibatch: Any) -> None:
         self.minibatch = minibatch
-        """None if the update ran without waiting for the device, which leaves open where it went wrong."""
+        """None if only a careful update can tell where it went wrong."""
 
 
 class Learner:
@@ -44,7 +51,12 @@ class Learner:
         """STATISTICS, the gradient's norm, and the number of steps."""
         plain = not (config.algorithm.loss or config.network.encoder or config.algorithm.target_kl)
         self.uses_graphs = self.device.type == "cuda" and plain
-        self._graphs: dict[tuple[int, ...], tuple[Batch, Graphed]] = {}
+        self._graphs: dict[tuple[object, ...], tuple[Batch, Graphed]] = {}
+        fused = config.fused and config.precision == "float32" and not config.algorithm.loss and covers(policy)
+        self._fused = FusedUpdate(policy, self.optimiser, config) if fused else None
+        saved = policy.state_dict()
+        paths = [(name, *name.rpartition(".")[::2]) for name, _ in policy.named_buffers() if name in saved]
+        self._buffers = [(name, policy.get_submodule(owner), attribute) for name, owner, attribute in paths]
 
     def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
         algorithm, horizon = self._config.algorithm, self._config.schedule_steps or 1
@@ -59,24 +71,39 @@ class Learner:
         return values
 
     def update(self, batch: Batch, careful: bool = False) -> dict[str, float]:
-        """Train on `batch`, or raise BadGradient. `careful` means in float32, checking each step before it is taken."""
+        """Train on `batch`, or raise BadGradient. `careful` means by autograd in float32, checking each step at once."""
         algorithm = self._config.algorithm
         self._sums.zero_()
         self.tripwire.deferred = self.defers and not careful
-        precision = "float32" if careful else self._config.precision
-        step = self._replay_step if self.uses_graphs and not careful else self._step
+        step = self._choose_step(batch, careful)
         parts = min(algorithm.minibatches, batch.units)
-        self.policy.train()
-        try:
+        with self._training_mode():
             orders = (torch.randperm(batch.units, device=self.device) for _ in range(algorithm.epochs))
             for units in (units for order in orders for units in order.tensor_split(parts)):
-                if step(batch.take(units), precision) == "enough":
+                if step(units) == "enough":
                     break
-        finally:
-            self.policy.eval()
         if self.tripwire.deferred and self.tripwire.tripped():
             raise BadGradient(None)
         return self._statistics(batch)
+
+    @contextlib.contextmanager
+    def _training_mode(self) -> Iterator[None]:
+        """Only a user's encoder can tell, and switching takes a walk over all modules."""
+        with contextlib.ExitStack() as stack:
+            if self._config.network.encoder:
+                stack.callback(self.policy.train().eval)
+            yield
+
+    def _choose_step(self, batch: Batch, careful: bool) -> Callable[[Tensor], str | None]:
+        """What takes a gradient step on some of the batch's units."""
+        if careful:
+            return lambda units: self._step(batch.take(units), "float32")
+        if self._fused and self.objective.is_plain:
+            self._fused.begin(batch, self.objective, self.coefficients)
+            return functools.partial(self._fused_step, self._fused)
+        if self.uses_graphs:
+            return functools.partial(self._replay_step, batch)
+        return lambda units: self._step(batch.take(units), self._config.precision)
 
     def _step(self, minibatch: Batch, precision: str) -> str | None:
         algorithm, optimiser = self._config.algorithm, self.optimiser
@@ -91,19 +118,31 @@ class Learner:
         if self.tripwire.outside(norm + loss.detach()):
             raise BadGradient(minibatch)
         if algorithm.max_grad_norm:
-            optimiser.gradient *= (algorithm.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+            optimiser.gradient *= (algorithm.max_grad_norm / (norm + NORM_EPSILON)).clamp(max=1)
         optimiser.step(self.coefficients.learning_rate)
         self._sums += torch.cat([statistics, norm[None], torch.ones_like(norm[None])])
         return None
 
-    def _replay_step(self, minibatch: Batch, precision: str) -> None:
-        shape = tuple(minibatch.fields["valid"].shape)
-        if shape not in self._graphs:
-            held = minibatch.map(torch.empty_like)
-            self._graphs[shape] = held, Graphed(functools.partial(self._step, held, precision))
-        held, graph = self._graphs[shape]
+    def _fused_step(self, fused: FusedUpdate, units: Tensor) -> str | None:
+        """`_step`, on plain numbers."""
+        algorithm, statistics = self._config.algorithm, fused.differentiate(units)
+        if algorithm.target_kl and statistics[STATISTICS.index("kl")] > KL_MARGIN * algorithm.target_kl:
+            return "enough"
+        norm = fused.gradient_norm()
+        if self.tripwire.enabled and not abs(norm + sum(statistics)) <= LARGEST:
+            raise BadGradient(None)
+        fused.step(min(algorithm.max_grad_norm / (norm + NORM_EPSILON), 1.0) if algorithm.max_grad_norm else 1.0)
+        self._sums.numpy()[:] += (*statistics, norm, 1)
+        return None
+
+    def _replay_step(self, batch: Batch, units: Tensor) -> None:
+        key = (self.objective, len(units))
+        if key not in self._graphs:
+            held = batch.take(units)
+            self._graphs[key] = held, Graphed(functools.partial(self._step, held, self._config.precision))
+        held, graph = self._graphs[key]
         for name, field in held.fields.items():
-            field.copy_(minibatch.fields[name])
+            torch.index_select(batch.fields[name], 1, units, out=field)
         graph()
 
     def _statistics(self, batch: Batch) -> dict[str, float]:
@@ -130,8 +169,7 @@ class Learner:
 
     def live_state(self) -> dict[str, Tensor]:
         """Everything that an update changes."""
-        saved = self.policy.state_dict()
-        buffers = {name: buffer for name, buffer in self.policy.named_buffers() if name in saved}
+        buffers = {name: getattr(owner, attribute) for name, owner, attribute in self._buffers}
         return {"weights": self.optimiser.weights, **self.optimiser.state(), **buffers}
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:

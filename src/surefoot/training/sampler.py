@@ -10,6 +10,8 @@ from surefoot.policy.actions import LARGEST
 from surefoot.policy.network import Inputs, Outputs, Policy
 from surefoot.training.faults import Tripwire
 
+Report = Callable[[Incident, str], None]
+
 
 class BadOutputs(Exception):
     """A network gives invalid numbers for sound inputs, and does so again when asked again."""
@@ -30,15 +32,23 @@ def _invalid(outputs: Outputs, tripwire: Tripwire) -> tuple[str, Tensor] | None:
     return next(((name, tensor) for name, tensor, low, high in checks if tripwire.outside(tensor, low, high)), None)
 
 
-def checked_outputs(
-    policy: Policy, inputs: Inputs, with_value: bool, tripwire: Tripwire, report: Callable[[Incident, str], None]
-) -> Outputs:
+def checked_outputs(policy: Policy, inputs: Inputs, with_value: bool, tripwire: Tripwire, report: Report) -> Outputs:
     """The policy's outputs. Invalid ones are computed again, which tells corrupted memory from bad weights."""
     outputs = _run(policy, inputs, with_value)
     found = _invalid(outputs, tripwire)
-    if found is None:
-        return outputs
-    name, tensor = found
+    return outputs if found is None else _recomputed(policy, inputs, with_value, tripwire, report, *found)
+
+
+def checked_team_values(policy: Policy, inputs: Inputs, tripwire: Tripwire, report: Report) -> Tensor:
+    value, _ = policy.team_values(inputs)
+    if tripwire.outside(value):
+        return _recomputed(policy, inputs, True, tripwire, report, "value estimates", value).value
+    return value
+
+
+def _recomputed(
+    policy: Policy, inputs: Inputs, with_value: bool, tripwire: Tripwire, report: Report, name: str, tensor: Tensor
+) -> Outputs:
     seen = "held NaN" if tensor.isnan().any() else f"ranged from {tensor.min():.4g} to {tensor.max():.4g}"
     evidence = {"field": name, "shape": list(tensor.shape), "device": str(tensor.device)}
     outputs = _run(policy, inputs, with_value)

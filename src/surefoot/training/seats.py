@@ -31,6 +31,20 @@ def _view(array: Any) -> Any:
     return None if array is None else torch.as_tensor(array)
 
 
+class Tape:
+    """Copies arrays [...] into step t of arrays [T, ...]. On a CPU, NumPy does that in a tenth of torch's time."""
+
+    def __init__(self, *pairs: tuple[Tensor | None, Any]) -> None:
+        self._pairs: list[tuple[Any, Any]] = []
+        for steps, shown in ((steps, _view(array)) for steps, array in pairs):
+            if steps is not None and shown is not None:
+                self._pairs.append((steps.numpy(), shown.numpy()) if steps.is_cpu and shown.is_cpu else (steps, shown))
+
+    def record(self, t: int) -> None:
+        for steps, shown in self._pairs:
+            steps[t] = shown
+
+
 class Seat:
     """The group's arrays as tensors that share their memory, and the state of its agents between steps."""
 
@@ -47,13 +61,10 @@ class Seat:
         self.memory = torch.zeros(*self.shape, memory_size, device=device)
         self.discounted = torch.zeros(self.shape, dtype=wide_float(device), device=device)
         """Each agent's discounted return so far, from which rewards get their scale."""
-        self.outcomes = Outcomes(steps, self.shape, device)
-
-    def record(self, t: int) -> None:
-        outcomes = self.outcomes
-        outcomes.reward[t], outcomes.terminated[t], outcomes.truncated[t] = self.reward, self.terminated, self.truncated
-        if self.team_reward is not None:
-            outcomes.team_reward[t] = self.team_reward
+        self.outcomes = outcomes = Outcomes(steps, self.shape, device)
+        self.before_step = Tape((outcomes.acting, self.acting))
+        names = ("reward", "team_reward", "terminated", "truncated")
+        self.after_step = Tape(*((getattr(outcomes, name), getattr(self, name)) for name in names))
 
     def stuck(self) -> Tensor:
         """[N, A, K] the choices in which an agent must act but may not."""
@@ -104,6 +115,8 @@ class Rollout:
         self.final_value = stacked(seat.reward)
         self.memory = stacked(seat.memory, steps // sequence_length)
         """[T / sequence_length, N, A, M] before each sequence."""
+        seen = ((self.observations[key], array) for key, array in seat.observations.items())
+        self.before_step = Tape(*seen, (self.mask, seat.mask), (self.state, seat.state))
 
 
 def training_bytes(group: Group, num_envs: int, config: Config) -> int:

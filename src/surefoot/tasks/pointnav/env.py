@@ -56,7 +56,7 @@ class PointNav(CompiledEnv):
         self.ids = np.concatenate([some.ids for some in world.episodes])[order]
         self.route, self.setting = (table[order] for table in _episode_tables(world))
         constant = _map_tables(world) | {"route": self.route, "setting": self.setting, "rays": _rays(options)}
-        self._checksum = zlib.crc32(constant["clearance"], zlib.crc32(self.route))
+        self._checksum = zlib.crc32(constant["clearance"].data, zlib.crc32(self.route.data))
         agent = self.everyone
         arrays = rules.Arrays(
             **{name: self.to_device(array) for name, array in constant.items()},
