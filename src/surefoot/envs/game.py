@@ -1,5 +1,6 @@
 """`Game`, the contract for turn-based games that search can copy and step. Axes: B positions, A actions, H x W."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot.config.references import describe_exception
-from surefoot.errors import EnvError, UsageError
+from surefoot.errors import EnvError, SurefootError, UsageError
 
 STAY = -1
 """In the place of an action: leave the position as it is."""
@@ -162,11 +163,20 @@ def describe(game: Game, states: np.ndarray) -> Positions:
     return positions
 
 
-def advance(game: Game, positions: Positions, actions: np.ndarray) -> None:
+@contextlib.contextmanager
+def calling(game: Game) -> Iterator[None]:
+    """Turn what the game's own code raises into an EnvError that names its line."""
     try:
-        game.advance(positions, actions)
+        yield
+    except SurefootError:
+        raise
     except Exception as error:
         raise EnvError(f"{type(game).__name__} raised {describe_exception(error)}") from error
+
+
+def advance(game: Game, positions: Positions, actions: np.ndarray) -> None:
+    with calling(game):
+        game.advance(positions, actions)
 
 
 def plane_shape(game: Game) -> tuple[int, ...]:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.config.references import describe_exception
-from surefoot.envs.game import STAY, Game, Positions, describe, flaws, permutations, require_usable
-from surefoot.errors import EnvError, SurefootError
+from surefoot.envs.game import STAY, Game, Positions, calling, describe, flaws, permutations, require_usable
+from surefoot.errors import EnvError
 
 Flaw = tuple[str, str]
 
@@ -77,7 +76,7 @@ def _check_ending(game: Game, moves: list[int], last: Positions) -> None:
 def try_game(game: Game, steps: int) -> list[tuple[Flaw, list[int]]]:
     """Each unusable value in about `steps` of play, with the moves before it. Any other breach raises EnvError."""
     random, found = np.random.default_rng(0), []
-    try:
+    with calling(game):
         require_usable(game)
         while steps > 0:
             moves, seen, flaw = _play_once(game, random)
@@ -88,10 +87,6 @@ def try_game(game: Game, steps: int) -> list[tuple[Flaw, list[int]]]:
             _check_replay(game, moves, seen)
             _check_symmetries(game, moves, seen)
             _check_ending(game, moves, seen[-1])
-    except SurefootError:
-        raise
-    except Exception as error:
-        raise EnvError(f"{type(game).__name__} raised {describe_exception(error)}") from error
     return found
 
 

@@ -19,6 +19,7 @@ from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
 from surefoot.training.recorder import Recorder, episode_metrics
+from surefoot.training.selfplay.settings import refuse_game_settings
 from surefoot.training.selfplay.trainer import AlphaZero
 from surefoot.training.signals import stop_requests
 from surefoot.training.trainer import Played, Trainer
@@ -39,6 +40,8 @@ class Training:
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
         kind = AlphaZero if sources.is_game(config) else OnPolicy
         self.trainer: Trainer[Any] = kind(config, self.reporter, resumed, stack)
+        if kind is OnPolicy:  # Only now is it known that the source makes no Game.
+            refuse_game_settings(config)
 
     def loop(self, recorder: Recorder, stop: list[int]) -> None:
         config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed

@@ -1,4 +1,4 @@
-"""What ELF OpenGo's settings mean, and what takes their place. `surefoot explain` shows it, and docs/go.md repeats it."""
+"""What ELF OpenGo's settings mean, and what takes their place. For `surefoot explain` and docs/go.md."""
 
 SETTINGS = {
     "batchsize": (

@@ -54,8 +54,12 @@ class Go(Game):
         return self._look(state).legal[0]
 
     def play(self, state: np.ndarray, action: int) -> None:
-        if not 0 <= action < self.actions:  # Compiled code would write outside the state.
-            raise ValueError(f"Go on {self.size}x{self.size} has actions 0 to {self.pass_action}, not {action}.")
+        if not (0 <= action < self.actions and self.legal(state)[action]):
+            raise ValueError(f"Action {action} is not legal in this position.")
+        self.force(state, action)
+
+    def force(self, state: np.ndarray, action: int) -> None:
+        """Pass, or put a stone on an empty point where it has a liberty, even if that repeats a position."""
         self._look(state, action)
 
     def result(self, state: np.ndarray) -> float | None:

@@ -31,7 +31,7 @@ class Table:
         self._states = [go.start()]
 
     def action(self, vertex: str) -> int:
-        """That of a vertex such as `C3` or `pass`. Raises ValueError, which is an IllegalMove if it is off the board."""
+        """That of `C3` or `pass`. Raises ValueError, which is an IllegalMove for a vertex off the board."""
         if vertex.lower() == "pass":
             return self.go.pass_action
         if not (parts := re.fullmatch(r"([a-hj-zA-HJ-Z])([0-9]{1,2})", vertex)):
@@ -71,7 +71,7 @@ class Table:
             forgetful[rules.REMEMBERED] = 0
             if not go.legal(forgetful)[action]:
                 raise IllegalMove("it is suicide")
-        go.play(state, action)
+        go.force(state, action)
         if action != go.pass_action and len(self._states) > 1 and state[rules.HASH] == self._states[-2][rules.HASH]:
             raise IllegalMove("it retakes a ko")
         self.moves.append((player, action))

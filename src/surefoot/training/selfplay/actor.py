@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from surefoot.config.schema import Config
-from surefoot.envs.game import STAY, Game, advance, describe, flaws, random_opening
+from surefoot.envs.game import STAY, Game, advance, calling, describe, flaws, random_opening
 from surefoot.errors import EnvError
 from surefoot.guard.incidents import Incident
 from surefoot.policy.board import BoardNetwork
@@ -59,8 +59,9 @@ class Actor:
 
     def _begin(self, row: int) -> None:
         game, settings, random = self._game, self._config.selfplay, self._random
-        state = game.varied_start(random)
-        random_opening(game, state, int(random.integers(settings.opening_moves + 1)), random, game.legal)
+        with calling(game):
+            state = game.varied_start(random)
+            random_opening(game, state, int(random.integers(settings.opening_moves + 1)), random, game.legal)
         self._starts[row] = self.positions.states[row] = state
         self._lengths[row], self._may_resign[row] = 0, settings.resign and random.random() >= settings.resign_playouts
 

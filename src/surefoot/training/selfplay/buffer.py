@@ -11,13 +11,16 @@ from torch import Tensor
 
 from surefoot.algorithms.alphazero import value_targets
 from surefoot.config.games import SelfPlay
-from surefoot.envs.game import STAY, Game, advance, describe, permutations, plane_shape
+from surefoot.envs.game import STAY, Game, advance, calling, describe, permutations, plane_shape
 from surefoot.guard.incidents import Incident
 from surefoot.training.selfplay.records import Record, pack, unpack
 
 SUM_TOLERANCE = 0.01
 """Targets are stored in float16."""
 GAMES_AT_A_TIME = 64
+Problem = tuple[str, str]
+"""A cause, and what a game or a position had."""
+_MALFORMED = "transient-corruption", "arrays of the wrong shapes"
 
 
 class Examples(NamedTuple):
@@ -47,7 +50,7 @@ class Accepted:
     """[T] 1 where player 0 moved, else -1"""
 
 
-def _bad_targets(policy: np.ndarray, value: np.ndarray, legal: np.ndarray) -> tuple[str, str] | None:
+def _bad_targets(policy: np.ndarray, value: np.ndarray, legal: np.ndarray) -> Problem | None:
     sums = policy.sum(1, dtype=np.float32)
     if (sums == 0).any():
         return "zero-sum-normalisation", "a policy target that is all zeros, which is no distribution"
@@ -58,8 +61,16 @@ def _bad_targets(policy: np.ndarray, value: np.ndarray, legal: np.ndarray) -> tu
     return None
 
 
-def _incident(problem: tuple[str, str], where: str, action: str) -> Incident:
-    advice = "Search never makes such a game. Check that the Game's moves depend on the state alone, and the memory."
+def _bad_examples(examples: Examples) -> Problem | None:
+    if not torch.from_numpy(examples.planes).isfinite().all():
+        return "bad-observation", "an observe() that is not finite in float16, where 65,504 is the largest number"
+    if not (np.abs(examples.ownership) <= 1).all():
+        return "bad-reward", "an ownership() that is not from -1 to 1"
+    return _bad_targets(examples.policy, examples.value, examples.legal)
+
+
+def _incident(problem: Problem, where: str, action: str) -> Incident:
+    advice = "Run `surefoot check` on the source. If that finds nothing, suspect the machine's memory."
     return Incident(problem[0], f"{where} had {problem[1]}.", advice, action, evidence={"field": "replay"})
 
 
@@ -98,22 +109,21 @@ class ReplayBuffer:
         return accepted, refused
 
     def _take(self, records: list[Record]) -> tuple[list[Accepted], list[Incident]]:
-        accepted, start = [], self._game.start()
+        start = self._game.start()
         whole = [record for record in records if self._is_whole(record, start)]
-        problems = [("transient-corruption", "arrays of the wrong shapes")] * (len(records) - len(whole))
+        verdicts: list[Accepted | Problem] = [_MALFORMED] * (len(records) - len(whole))
         for first in range(0, len(whole), GAMES_AT_A_TIME):
-            for found in self._replay(whole[first : first + GAMES_AT_A_TIME]):
-                accepted.append(found) if isinstance(found, Accepted) else problems.append(found)
-        return accepted, [
-            _incident(each, "A game from self-play", "Refused that game and went on.") for each in problems
-        ]
+            verdicts += self._replay(whole[first : first + GAMES_AT_A_TIME])
+        problems = (each for each in verdicts if not isinstance(each, Accepted))
+        refused = [_incident(each, "A game from self-play", "Refused that game and went on.") for each in problems]
+        return [each for each in verdicts if isinstance(each, Accepted)], refused
 
     def _is_whole(self, record: Record, start: np.ndarray) -> bool:
         moves, actions = len(record), self._game.actions
         found = record.start.shape, record.start.dtype, record.policies.shape, record.values.shape
         return 0 < moves <= self._game.max_moves and found == (start.shape, start.dtype, (moves, actions), (moves,))
 
-    def _replay(self, records: list[Record]) -> Iterator[Accepted | tuple[str, str]]:
+    def _replay(self, records: list[Record]) -> Iterator[Accepted | Problem]:
         """Play all the games again side by side, and store those that are sound."""
         positions, rows = describe(self._game, np.stack([record.start for record in records])), np.arange(len(records))
         lengths = np.array([len(record) for record in records])
@@ -121,32 +131,27 @@ class ReplayBuffer:
         actions = np.stack([np.pad(record.actions, (0, lengths.max() - len(record))) for record in records], 1)
         lawful, seen = ((actions >= 0) & (actions < self._game.actions)).all(0), []
         for t, moves in enumerate(actions * lawful):
-            seen.append(
-                (torch.from_numpy(positions.planes).half().numpy(), positions.legal.copy(), positions.player.copy())
-            )
+            halved = torch.from_numpy(positions.planes).half().numpy()  # NumPy converts far more slowly.
+            seen.append((halved, positions.legal.copy(), 1 - 2 * positions.player))
             lawful &= (t >= lengths) | (positions.legal[rows, moves] & ~positions.ended)
             advance(self._game, positions, np.where(lawful & (t < played), moves, STAY))
-        planes, legal, players = (np.stack(field, 1) for field in zip(*seen, strict=True))
+        fields = [np.stack(field, 1) for field in zip(*seen, strict=True)]
         for row, record in enumerate(records):
-            at, sides = (row, slice(len(record))), 1 - 2 * players[row, : len(record)]
             if not lawful[row] or positions.ended[row] == record.resigned:
                 yield "transient-corruption", "moves that are not a whole game by the rules"
                 continue
+            planes, legal, sides = (field[row, : len(record)] for field in fields)
             result = float(record.values[-1] if record.resigned else positions.result[row])
-            owners = None if record.resigned else self._game.ownership(positions.states[row])
-            value = sides * value_targets(record.values, result, self._settings.value_lambda)
-            ownership = sides[:, None] * (0 if owners is None else np.ravel(owners))
-            examples = Examples(
-                planes[at], legal[at], record.policies, value, ownership, sides * 0 + (owners is not None)
-            )
-            if problem := _bad_targets(record.policies, value, legal[at]):
-                yield problem
-            elif not (np.abs(ownership) <= 1).all():
-                yield "bad-reward", "an ownership() that is not from -1 to 1"
-            else:
-                self._store(record, examples)
+            with calling(self._game):
+                owners = None if record.resigned else self._game.ownership(positions.states[row])
                 margin = None if record.resigned else self._game.margin(positions.states[row])
-                yield Accepted(record, result, margin, sides)
+                ownership = sides[:, None] * (0 if owners is None else np.reshape(owners, planes[0, 0].size))
+            value = sides * value_targets(record.values, result, self._settings.value_lambda)
+            known = np.full(len(record), owners is not None)
+            examples = Examples(planes, legal, record.policies, value, ownership, known)
+            if not (problem := _bad_examples(examples)):
+                self._store(record, examples)
+            yield problem or Accepted(record, result, margin, sides)
 
     def _store(self, record: Record, examples: Examples) -> None:
         rows = (self._end + np.arange(len(record))) % self._capacity

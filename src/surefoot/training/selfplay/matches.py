@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from surefoot.envs.game import STAY, Game, Outcome, Positions, advance, describe, flaws, random_opening
+from surefoot.envs.game import STAY, Game, Outcome, Positions, advance, calling, describe, flaws, random_opening
 from surefoot.errors import EnvError, NumericalFault
 from surefoot.search.searcher import Searcher
 
@@ -39,7 +39,8 @@ def pairings(game: Game, count: int, moves: int, random: np.random.Generator) ->
     chosen: list[Pairing] = []
     while len(chosen) < count:
         for _ in range(TRIES_FOR_A_NEW_OPENING):
-            opening = random_opening(game, game.start(), moves, random, game.openers)
+            with calling(game):
+                opening = random_opening(game, game.start(), moves, random, game.openers)
             if tuple(opening) not in openings:
                 break
         openings[tuple(opening)] = None

@@ -1,7 +1,5 @@
 """The network of a `Game`: a new one, or a stored one."""
 
-import math
-
 from surefoot.config.schema import Config
 from surefoot.envs.game import Game, plane_shape
 from surefoot.errors import UsageError
@@ -45,9 +43,3 @@ def load_network(checkpoint: Checkpoint, game: Game | None = None) -> BoardNetwo
     network = BoardNetwork(_blueprint(game, stored.blocks, stored.channels) if game else stored)
     copy_weights(network, checkpoint, NAME)
     return network
-
-
-def multiplications(blueprint: BoardBlueprint) -> int:
-    """In the convolutions, for one position."""
-    inputs = blueprint.planes + 2 * blueprint.blocks * blueprint.channels
-    return math.prod([9, inputs, blueprint.channels, blueprint.height, blueprint.width])

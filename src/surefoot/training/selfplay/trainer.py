@@ -6,16 +6,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-import psutil
 
 from surefoot.algorithms.alphazero import elo_difference
 from surefoot.config.schema import Config
 from surefoot.envs.batch import DRAW
-from surefoot.envs.game import Game
-from surefoot.errors import UsageError
 from surefoot.guard.incidents import Incident
 from surefoot.runs.checkpoints import Checkpoint
-from surefoot.search.searcher import Searcher, tree_bytes
+from surefoot.search.searcher import Searcher
 from surefoot.training import sources
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
@@ -25,15 +22,16 @@ from surefoot.training.selfplay.buffer import Accepted, ReplayBuffer
 from surefoot.training.selfplay.evaluation import GameEvaluator
 from surefoot.training.selfplay.inference import BadNetwork, Inference
 from surefoot.training.selfplay.learner import BoardLearner
-from surefoot.training.selfplay.networks import NAME, build_network, multiplications
+from surefoot.training.selfplay.networks import NAME, build_network
 from surefoot.training.selfplay.resignation import resign_threshold, winners_lowest_values
+from surefoot.training.selfplay.settings import check_settings, slowness_notes
 from surefoot.training.supervisor import UpdateGuard
 from surefoot.training.trainer import RATING
 
 RECENT_STEPS = 2000
 """The game's fault rate is judged over at least this many steps."""
-CPU_MULTIPLICATIONS_PER_SECOND = 5e10
-"""Roughly, for each thread."""
+MOST_FAULTS_IN_A_ROW = 50
+"""Games are long, so every one of them may be dropped while the rate for each step stays low."""
 
 
 @dataclass
@@ -55,31 +53,7 @@ class Ledger:
     lowest_values: list[float] = field(default_factory=list)
     recent_steps: int = 0
     recent_faults: int = 0
-
-
-def _check_settings(config: Config, game: Game) -> None:
-    settings = config.selfplay
-    unused = {"target_return": config.target_return is not None, "env_workers": config.env_workers}
-    unused |= {key: getattr(config, key) for key in ("policies", "league", "curriculum")}
-    unused |= {f"network.{key}": getattr(config.network, key) for key in ("memory", "encoder")}
-    for key in (key for key, given in (unused | {"algorithm.loss": config.algorithm.loss}).items() if given):
-        raise UsageError(f"{key} does not apply to a Game, which trains by self-play with search.")
-    if settings.gate is not None and settings.match_every_steps is None:
-        raise UsageError("selfplay.gate needs matches to judge by. Set selfplay.match_every_steps.")
-    if settings.replay_start > settings.replay_size:
-        raise UsageError(f"selfplay.replay_start={settings.replay_start} is more than selfplay.replay_size.")
-    each_game = tree_bytes(game, config.search, config.search.simulations) + 2 * game.max_moves * game.actions
-    needs = {
-        "num_envs": (config.num_envs, each_game),
-        "selfplay.replay_size": (settings.replay_size, ReplayBuffer.position_bytes(game)),
-    }
-    free = psutil.virtual_memory().available
-    for key, (count, size) in needs.items():
-        if count * size > free / 2:
-            raise UsageError(
-                f"{key}={count} needs {count * size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
-                f"Try {key}={max(1, free // (8 * size))}."
-            )
+    faults_in_a_row: int = 0
 
 
 class AlphaZero:
@@ -89,7 +63,7 @@ class AlphaZero:
         self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
     ) -> None:
         self._config, self._reporter, self.game = config, reporter, sources.make_game(config)
-        _check_settings(config, self.game)
+        check_settings(config, self.game)
         self.network = build_network(self.game, config, resumed)
         self.actor = Actor(self.game, self.network, config, sources.derive_seed(config.seed, "self-play"))
         self.accepted = Inference(self.network, config.device, config.search.precision)
@@ -110,15 +84,7 @@ class AlphaZero:
             return np.zeros((len(planes), game.actions), np.float32), np.zeros(len(planes), np.float32)
 
         Searcher(game, indifferent, config.search, 1)(game.start()[None])
-        positions = config.num_envs * config.rollout_steps * (config.search.simulations + 1)
-        speed = CPU_MULTIPLICATIONS_PER_SECOND * (config.threads or 1)
-        minutes = positions * multiplications(self.network.blueprint) / speed / 60
-        if config.device != "cpu" or minutes < 1:
-            return []
-        return [
-            f"On a CPU each round of self-play may take about {minutes:,.0f} minutes, and a run stops only between "
-            "rounds. Use device=cuda, or lower num_envs, search.simulations or network.channels."
-        ]
+        return slowness_notes(config, self.network.blueprint)
 
     def start(self) -> None:
         self.actor.restart()
@@ -146,7 +112,7 @@ class AlphaZero:
         settings, ledger = self._config.selfplay, self.ledger
         games, refused = self.buffer.add(harvest.records)
         self._report([*harvest.incidents, *harvest.faults, *refused])
-        self._check_fault_rate(harvest.steps, [*harvest.faults, *refused])
+        self._check_fault_rate(harvest.steps, [*harvest.faults, *refused], len(games))
         if len(self.buffer) >= settings.replay_start:
             ledger.owed += settings.reuse * harvest.steps
         if settings.resign:
@@ -158,12 +124,15 @@ class AlphaZero:
         for incident in incidents:
             self._reporter(incident, f"{incident.cause} {incident.action}")
 
-    def _check_fault_rate(self, steps: int, faults: list[Incident]) -> None:
+    def _check_fault_rate(self, steps: int, faults: list[Incident], sound_games: int) -> None:
         ledger, limit = self.ledger, self._config.guard.max_fault_rate
         steps, count = ledger.recent_steps + steps, ledger.recent_faults + len(faults)
         if faults and count > limit * max(steps, RECENT_STEPS):
             reason = f"{count:,} games were dropped in {steps:,} steps, above guard.max_fault_rate={limit:g}"
             self._reporter.stop(faults[-1], reason)
+        ledger.faults_in_a_row = 0 if sound_games else ledger.faults_in_a_row + len(faults)
+        if faults and ledger.faults_in_a_row > max(MOST_FAULTS_IN_A_ROW, self._config.num_envs):
+            self._reporter.stop(faults[-1], f"{ledger.faults_in_a_row:,} games in a row were dropped")
         ledger.recent_steps, ledger.recent_faults = (steps, count) if steps < RECENT_STEPS else (0, 0)
 
     def learn(self, experience: Round, step: int) -> dict[str, float]:
