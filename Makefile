@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint bench gpu-check
 
 demo: $(VENV)/.core
 	$(BIN)/surefoot train tag minutes=1 --out runs/demo --force
@@ -18,6 +18,10 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: $(VENV)/.test $(VENV)/rejax/.ready
+	$(BIN)/python benchmarks/compare.py $(VENV)/rejax/bin/python
+	$(BIN)/python benchmarks/speed.py
+
 gpu-check: $(VENV)/.test
 	$(INSTALL) ".[cuda]"
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'torch finds no CUDA device'"
@@ -27,6 +31,11 @@ gpu-check: $(VENV)/.test
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) .
+	touch $@
+
+$(VENV)/rejax/.ready: benchmarks/peers/rejax.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core
