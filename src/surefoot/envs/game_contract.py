@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.game import STAY, Game, Positions, calling, describe, flaws, permutations, require_usable
+from surefoot.envs.game import (
+    STAY,
+    Game,
+    Positions,
+    blank_positions,
+    calling,
+    describe,
+    flaws,
+    permutations,
+    require_usable,
+)
 from surefoot.errors import EnvError
 
 Flaw = tuple[str, str]
@@ -22,7 +32,8 @@ def _same(one: Positions, other: Positions) -> bool:
 
 def _look(game: Game, state: np.ndarray, moves: list[int]) -> Positions:
     """The position, once the methods that should only read it have shown that they do."""
-    seen, plain = describe(game, state[None]), describe(game, state[None])
+    seen, plain = describe(game, state[None]), blank_positions(game, 1)
+    plain.states[0] = state
     Game.advance(game, plain, np.array([STAY]))
     _require(plain.states[0] == state, moves, "player(), legal(), result() or observe() changed the state")
     _require(_same(seen, plain), moves, "advance() disagrees with the other methods")
@@ -31,7 +42,8 @@ def _look(game: Game, state: np.ndarray, moves: list[int]) -> Positions:
 
 
 def _play_once(game: Game, random: np.random.Generator) -> tuple[list[int], list[Positions], Flaw | None]:
-    state, moves, seen = game.start(), [], []
+    state, seen = game.start(), []
+    moves: list[int] = []
     _require(not np.shares_memory(state, game.start()), [], "start() should return a new array each time")
     while True:
         seen.append(_look(game, state, moves))
@@ -44,8 +56,8 @@ def _play_once(game: Game, random: np.random.Generator) -> tuple[list[int], list
 
 
 def _check_replay(game: Game, moves: list[int], seen: list[Positions]) -> None:
-    """Last move first, as search jumps about too."""
-    for t in reversed(range(len(moves))):
+    """Backwards and then forwards, as search jumps about too."""
+    for t in [*reversed(range(len(moves))), *range(len(moves))]:
         again = describe(game, seen[t].states)
         game.advance(again, np.array([moves[t]]))
         complaint = "the same move on a copy of the state gave another position, so the state does not hold it all"

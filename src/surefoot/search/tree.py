@@ -37,7 +37,7 @@ class Tree(NamedTuple):
     total: np.ndarray
     """[B, N] the sum of the values of all visits"""
     side: np.ndarray
-    """[B, N] 1 where player 0 moves, -1 where player 1 does, and 0 where the game has ended"""
+    """[B, N] 1 where player 0 moves, -1 where player 1 does, and 0 where the game has ended or its result is proven"""
     noisy_logit: np.ndarray
     """[B, A] Gumbel: the root's log-prior plus noise"""
     due_visits: np.ndarray
@@ -48,7 +48,7 @@ class Tree(NamedTuple):
     """[A] room for the root's moves in one wave"""
     q: np.ndarray
     """[A] room for one node's values, for its mover"""
-    count: np.ndarray
+    tried: np.ndarray
     """[A] room for its edges' visits"""
     weight: np.ndarray
     """[A] room for its improved policy"""
@@ -66,13 +66,20 @@ class Wave(NamedTuple):
 def new_tree(games: int, nodes: int, actions: int) -> Tree:
     edges, each = (games, nodes, actions), (games, nodes)
     return Tree(
-        *(np.zeros(edges, dtype) for dtype in (np.float32, np.int32)),
-        *(np.zeros(each, dtype) for dtype in (np.int32, np.int32, np.float64, np.float64, np.int8)),
-        np.zeros((games, actions)),
-        np.zeros(each, np.int32),
-        np.zeros(games, np.int64),
-        np.zeros(actions, np.int64),
-        *np.zeros((3, actions)),
+        prior=np.zeros(edges, np.float32),
+        child=np.zeros(edges, np.int32),
+        parent=np.zeros(each, np.int32),
+        visits=np.zeros(each, np.int32),
+        estimate=np.zeros(each),
+        total=np.zeros(each),
+        side=np.zeros(each, np.int8),
+        noisy_logit=np.zeros((games, actions)),
+        due_visits=np.zeros(each, np.int32),
+        spent=np.zeros(games, np.int64),
+        firsts=np.zeros(actions, np.int64),
+        q=np.zeros(actions),
+        tried=np.zeros(actions),
+        weight=np.zeros(actions),
     )
 
 
@@ -83,20 +90,20 @@ def first_games(tree: Tree, games: int) -> Tree:
 
 @inline
 def _read_edges(tree: Tree, b: int, node: int, gumbel: bool) -> None:
-    """Fill `count` and `q`. An unvisited edge takes a blend of the node's own estimate and its visited siblings."""
+    """Fill `tried` and `q`. An unvisited edge takes a blend of the node's own estimate and its visited siblings."""
     side, visited, mass, weighted, plain = tree.side[b, node], 0, 0.0, 0.0, 0.0
     for a in range(len(tree.q)):
         child = tree.child[b, node, a]
-        tree.count[a] = 0
+        tree.tried[a] = 0
         if child != UNVISITED:
-            tree.count[a] = tree.visits[b, child]
+            tree.tried[a] = tree.visits[b, child]
             tree.q[a] = side * tree.total[b, child] / tree.visits[b, child]
             visited, plain = visited + 1, plain + tree.q[a]
             mass, weighted = mass + tree.prior[b, node, a], weighted + tree.prior[b, node, a] * tree.q[a]
     own, below = side * tree.estimate[b, node], tree.visits[b, node] - 1
     blend = (own + below * weighted / mass) / (1 + below) if gumbel and visited else (own + plain) / (1 + visited)
     for a in range(len(tree.q)):
-        tree.q[a] = tree.q[a] if tree.count[a] else blend
+        tree.q[a] = tree.q[a] if tree.tried[a] else blend
 
 
 @inline
@@ -105,7 +112,7 @@ def _value_scale(tree: Tree, b: int, node: int) -> tuple[float, float]:
     worst, best, most = 1.0, -1.0, 0.0
     for a in range(len(tree.q)):
         if tree.prior[b, node, a] > 0:
-            worst, best, most = min(worst, tree.q[a]), max(best, tree.q[a]), max(most, tree.count[a])
+            worst, best, most = min(worst, tree.q[a]), max(best, tree.q[a]), max(most, tree.tried[a])
     return VALUE_SCALE * (VISITS_OFFSET + most) / max(best - worst, LEAST_SPREAD), best
 
 
@@ -128,9 +135,9 @@ def _take_best(tree: Tree, b: int, visits: float, scale: float) -> int:
     choice, highest = STAY, -np.inf
     for a in range(len(tree.q)):
         score = tree.noisy_logit[b, a] + scale * tree.q[a]
-        if score > highest and tree.prior[b, ROOT, a] > 0 and tree.count[a] == visits:
+        if score > highest and tree.prior[b, ROOT, a] > 0 and tree.tried[a] == visits:
             choice, highest = a, score
-    tree.count[choice] = -1
+    tree.tried[choice] = -1
     return choice
 
 
@@ -140,7 +147,7 @@ def _gumbel_choice(tree: Tree, b: int, node: int) -> int:
     per_weight, per_visit = 1 / _improve(tree, b, node), 1 / tree.visits[b, node]
     choice, highest = STAY, -np.inf
     for a in range(len(tree.q)):
-        score = tree.weight[a] * per_weight - tree.count[a] * per_visit
+        score = tree.weight[a] * per_weight - tree.tried[a] * per_visit
         if score > highest and tree.prior[b, node, a] > 0:
             choice, highest = a, score
     return choice
@@ -151,7 +158,7 @@ def _puct_choice(tree: Tree, b: int, node: int, c_puct: float) -> int:
     urge = c_puct * math.sqrt(tree.visits[b, node])
     choice, highest = STAY, -np.inf
     for a in range(len(tree.q)):
-        score = tree.q[a] + urge * tree.prior[b, node, a] / (1 + tree.count[a])
+        score = tree.q[a] + urge * tree.prior[b, node, a] / (1 + tree.tried[a])
         if score > highest and tree.prior[b, node, a] > 0:
             choice, highest = a, score
     return choice
@@ -174,7 +181,7 @@ def _choose_firsts(tree: Tree, b: int, simulations: int, gumbel: bool, c_puct: f
 
 @inline
 def _follow(tree: Tree, b: int, action: int, gumbel: bool, c_puct: float) -> tuple[int, int]:
-    """From that move of the root to a node and its unvisited edge, or to the end of the game and STAY."""
+    """From that move of the root to a node and its unvisited edge, or to a known result and STAY."""
     node = ROOT
     while tree.child[b, node, action] != UNVISITED:
         node = tree.child[b, node, action]
@@ -186,6 +193,24 @@ def _follow(tree: Tree, b: int, action: int, gumbel: bool, c_puct: float) -> tup
 
 
 @inline
+def _try_to_prove(tree: Tree, b: int, node: int) -> None:
+    """A node's result is known once that of every move is, or one move wins outright (Winands et al. 2008).
+
+    Means alone would go on counting the mistakes that search tried on the way there.
+    """
+    side, best, open_moves = tree.side[b, node], -1.0, 0
+    for a in range(len(tree.q)):
+        child = tree.child[b, node, a]
+        if child != UNVISITED and tree.side[b, child] == 0:
+            best = max(best, side * tree.estimate[b, child])
+        elif tree.prior[b, node, a] > 0:
+            open_moves += 1
+    if best == 1 or open_moves == 0:
+        tree.side[b, node], tree.estimate[b, node] = 0, side * best
+        tree.total[b, node] = side * best * tree.visits[b, node]
+
+
+@inline
 def _back_up(tree: Tree, b: int, node: int) -> None:
     value = tree.estimate[b, node]
     while True:
@@ -193,7 +218,10 @@ def _back_up(tree: Tree, b: int, node: int) -> None:
         tree.total[b, node] += value
         if node == ROOT:
             return
+        if tree.side[b, node] == 0 and tree.parent[b, node] != ROOT:
+            _try_to_prove(tree, b, tree.parent[b, node])
         node = tree.parent[b, node]
+        value = value if tree.side[b, node] else tree.estimate[b, node]
 
 
 @kernel
@@ -258,7 +286,7 @@ def conclude(tree: Tree, gumbel: bool, action: np.ndarray, policy: np.ndarray, v
         total = tree.visits[b, ROOT] - 1.0 if by_visits else _improve(tree, b, ROOT)
         most = 0.0
         for a in range(len(tree.q)):
-            policy[b, a] = (tree.count[a] if by_visits else tree.weight[a]) / total
+            policy[b, a] = (tree.tried[a] if by_visits else tree.weight[a]) / total
             value[b] += policy[b, a] * tree.q[a]
-            most = max(most, tree.count[a])
+            most = max(most, tree.tried[a])
         action[b] = _take_best(tree, b, most, _value_scale(tree, b, ROOT)[0])

@@ -13,7 +13,7 @@ from surefoot.tasks.go import rules
 MIN_SIZE, MAX_SIZE, MAX_KOMI = 5, 19, 400
 
 
-class Options(Settings):
+class GoOptions(Settings):
     size: Count = Field(9, ge=MIN_SIZE, le=MAX_SIZE, description="Lines each way.")
     komi: float = Field(7.5, ge=-MAX_KOMI, le=MAX_KOMI, multiple_of=0.5, description="Points that White is given.")
     komi_spread: NonNegative = Field(2.0, le=100, description="Standard deviation of the komi in self-play.")
@@ -22,10 +22,10 @@ class Options(Settings):
 
 
 class Go(Game):
-    Options = Options
+    Options = GoOptions
     actions_are_points = True
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: GoOptions) -> None:
         self.options, self.size = options, options.size
         self.board = rules.new_board(options.size, options.score_weight)
         self.pass_action = self.size**2

@@ -93,9 +93,10 @@ class Opponent:
             )
             commands.write(b"quit\n")
             self._process.wait(0 if self._waiting else QUIT_SECONDS)
-        for process in (self._process, *children):
+        self._process.kill()
+        for child in children:
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                child.kill()
         self._process.wait()
         self._errors.close()
         self._asked.release(2)  # For the listener to read the reply to `quit`, and then the end.

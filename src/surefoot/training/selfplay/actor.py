@@ -105,8 +105,9 @@ class Actor:
         return np.where(early & (found.action != STAY), sampled, found.action)
 
     def _record(self, row: int, resigned: bool = False) -> Record:
-        moves = (log[row, : self._lengths[row]].copy() for log in (self._actions, self._policies, self._values))
-        return Record(self._starts[row].copy(), *moves, bool(self._may_resign[row]), resigned)  # type: ignore[call-arg]
+        at = row, slice(self._lengths[row])
+        moves = self._actions[at].copy(), self._policies[at].copy(), self._values[at].copy()
+        return Record(self._starts[row].copy(), *moves, bool(self._may_resign[row]), resigned)
 
     def state_dict(self) -> dict[str, Any]:
         games = pack([self._record(row) for row in range(len(self._starts))])

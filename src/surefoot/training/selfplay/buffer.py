@@ -129,7 +129,7 @@ class ReplayBuffer:
         lengths = np.array([len(record) for record in records])
         played = lengths - [record.resigned for record in records]
         actions = np.stack([np.pad(record.actions, (0, lengths.max() - len(record))) for record in records], 1)
-        lawful, seen = ((actions >= 0) & (actions < self._game.actions)).all(0), []
+        lawful, seen = np.asarray(((actions >= 0) & (actions < self._game.actions)).all(0)), []
         for t, moves in enumerate(actions * lawful):
             halved = torch.from_numpy(positions.planes).half().numpy()  # NumPy converts far more slowly.
             seen.append((halved, positions.legal.copy(), 1 - 2 * positions.player))

@@ -97,7 +97,8 @@ class AlphaZero:
         try:
             harvest = self.actor.play(self._config.rollout_steps)
         except BadNetwork as bad:
-            return self._roll_back(bad)
+            self._roll_back(bad)
+            return None
         return self.receive(harvest)
 
     def _resign_below(self) -> float:
