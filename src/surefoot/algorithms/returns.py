@@ -1,5 +1,6 @@
 """Returns and advantages. Time is the first axis; any others are independent agents."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -64,11 +65,14 @@ def masked_mean(x: Tensor, valid: Tensor) -> Tensor:
     return torch.where(valid, x, 0.0).sum() / valid.sum().clamp(min=1)
 
 
-def standardise(x: Tensor, valid: Tensor) -> Tensor:
-    """`x` with mean 0 and deviation 1 over the valid entries. One entry has no deviation, and is left as it is."""
-    count = valid.sum()
-    centred = x - masked_mean(x, valid)
-    variance = masked_mean(centred.square(), valid) * count / (count - 1).clamp(min=1)
+def standardise(x: Tensor, valid: Tensor, total: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
+    """`x` with mean 0 and deviation 1 over the valid entries. One entry has no deviation, and is left as it is.
+
+    `total` adds to a sum those of the processes that hold the rest of the batch.
+    """
+    count = total(valid.sum())
+    centred = x - total(torch.where(valid, x, 0.0).sum()) / count.clamp(min=1)
+    variance = total(torch.where(valid, centred.square(), 0.0).sum()) / (count - 1).clamp(min=1)
     # The epsilon covers equal entries, which would give 0/0.
     return torch.where(count > 1, centred / (variance.sqrt() + 1e-8), x)
 

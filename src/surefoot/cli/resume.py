@@ -9,4 +9,4 @@ def resume(run: RunFolder, settings: Settings = None) -> None:
     from surefoot.training import api, devices
 
     devices.keep_freed_memory()
-    api.go_on(run, parse_overrides(settings or []), quiet=False)
+    api.go_on(run, parse_overrides(settings or []), api.Audience())

@@ -23,4 +23,4 @@ def train(
     from surefoot.training import api, devices
 
     devices.keep_freed_memory()
-    api.start(source, overrides, out, resume, force, quiet=False)
+    api.start(source, overrides, out, resume, force, api.Audience())

@@ -36,6 +36,11 @@ def name_of(function: Callable[..., Any]) -> str:
     return name
 
 
+def handed_over_in(settings: object) -> dict[str, Callable[..., Any]]:
+    """Those of the callables from Python that `settings` name, for another process."""
+    return {name: function for name, function in handed_over.items() if repr(name) in repr(settings)}
+
+
 def anchored(reference: str, folder: Path) -> str:
     """`reference` with an absolute file, looked for in `folder` first, so that it works from anywhere."""
     file, colon, name = reference.rpartition(":")

@@ -146,6 +146,29 @@ class Guard(Settings):
     max_failed_updates: Count = Field(5, description="Stop after this many failed updates in a row.")
 
 
+class RankSettings(Settings):
+    cut_stragglers: Share | None = Field(
+        None, gt=0, description="Once this share of the ranks has finished a rollout, the others cut theirs short."
+    )
+    timeout_seconds: Positive = Field(1800.0, description="How long a rank waits for the others before it gives up.")
+
+
+class Ray(Settings):
+    address: str | None = Field(
+        None, description="A Ray cluster to join, or `auto`. By default a local one is started."
+    )
+    max_lag: Count = Field(2, description="Rounds of all actors that may pass one actor before the learner waits.")
+    timeout_seconds: Positive = Field(1800.0, description="An actor that takes longer over a round is replaced.")
+    gpus: Share = Field(0.25, gt=0, description="The share of a GPU that each actor or sweep job reserves, with cuda.")
+
+
+class WandB(Settings):
+    project: str = Field(description="Also log to this Weights & Biases project.")
+    entity: str | None = Field(None, description="The user or team that it belongs to.")
+    group: str | None = Field(None, description="A group for the run.")
+    mode: Literal["online", "offline"] | None = Field(None, description="By default, as WANDB_MODE says.")
+
+
 class Config(Settings):
     """The settings of a run, as in its config.yaml."""
 
@@ -161,9 +184,12 @@ class Config(Settings):
     device: Annotated[str, AfterValidator(_device)] = Field("cpu", description="cpu, cuda, cuda:N or mps.")
     precision: Literal["float32", "bfloat16", "float16"] = Field("float32", description="Of the layers in an update.")
     fused: bool = Field(True, description="On a CPU, run plain MLP policies as compiled kernels instead of torch.")
-    threads: Count | None = Field(None, le=1024, description="CPU threads; by default the available cores, up to 8.")
-    num_envs: Count = Field(16, le=MAX_ENVS, description="Copies of the env that are stepped together.")
-    env_workers: Whole = Field(0, le=256, description="Processes that step Python envs; 0 steps them in this one.")
+    threads: Count | None = Field(
+        None, le=1024, description="CPU threads of each worker; by default its share, up to 8."
+    )
+    workers: Count = Field(1, le=4096, description="Ranks that learn together or, for a Game, actors on Ray.")
+    num_envs: Count = Field(16, le=MAX_ENVS, description="Copies of the env, over all workers.")
+    env_workers: Whole = Field(0, le=256, description="Processes for each worker's Python envs; 0 for none.")
     rollout_steps: Count = Field(128, le=10**6, description="Steps of each env between updates.")
     init_from: str | None = Field(None, description="A run or checkpoint folder to take the first weights from.")
     algorithm: Algorithm = Algorithm()
@@ -177,6 +203,9 @@ class Config(Settings):
     eval: Evaluation = Evaluation()
     checkpoint: Checkpointing = Checkpointing()
     guard: Guard = Guard()
+    ranks: RankSettings = RankSettings()
+    ray: Ray = Ray()
+    wandb: WandB | None = None
     env: dict[str, Any] = Field({}, description="A task's options, or keyword arguments and `wrappers` for your env.")
 
     @model_validator(mode="after")

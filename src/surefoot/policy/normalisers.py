@@ -1,5 +1,7 @@
 """Running statistics. They are buffers of the policy, so that they reach every checkpoint and export."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -24,13 +26,13 @@ class Moments(nn.Module):
         self.register_buffer("mean", torch.zeros(size, dtype=dtype))
         self.register_buffer("variance", torch.ones(size, dtype=dtype))
 
-    def update(self, rows: Tensor, valid: Tensor) -> None:
-        """Take in the `rows` [B, size] that are `valid` [B]."""
+    def update(self, rows: Tensor, valid: Tensor, total: Callable[[Tensor], Tensor] = Tensor.clone) -> None:
+        """Take in the `rows` [B, size] that are `valid` [B]. `total` adds the sums of other processes' rows."""
         rows, weights = rows.to(self.mean.dtype, copy=True), valid.to(self.mean.dtype)
-        added = weights.sum()
+        added = total(weights.sum())
         weights /= added.clamp(min=1)
-        mean = weights @ rows
-        variance = weights @ rows.sub_(mean).square_()
+        mean = total(weights @ rows)
+        variance = total(weights @ rows.sub_(mean).square_())
         self.count += added
         share, shift = added / self.count.clamp(min=1), mean - self.mean
         self.mean += share * shift
@@ -52,8 +54,8 @@ class Normaliser(Moments):
         # A feature that has hardly varied would otherwise become huge when it first does.
         return ((x - self.shift) * self.scale).clamp_(-OBSERVATION_BOUND, OBSERVATION_BOUND)
 
-    def update(self, rows: Tensor, valid: Tensor) -> None:
-        super().update(rows, valid)
+    def update(self, rows: Tensor, valid: Tensor, total: Callable[[Tensor], Tensor] = Tensor.clone) -> None:
+        super().update(rows, valid, total)
         self.shift.copy_(self.mean)
         self.scale.copy_((self.variance + 1e-8).rsqrt())  # A constant feature has variance 0.
 

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ def _seal(record: dict[str, Any]) -> str:
 class Checkpoint:
     path: Path
     record: dict[str, Any]
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -60,9 +61,13 @@ class Checkpoint:
             self._bytes(name)
         return self
 
+    def in_memory(self) -> "Checkpoint":
+        """A copy that can be sent to a machine that does not see `path`."""
+        return replace(self, files={name: self._bytes(name) for name in (WEIGHTS, STATE)})
+
     def _bytes(self, name: str) -> bytes:
         try:
-            data = (self.path / name).read_bytes()
+            data = self.files.get(name) or (self.path / name).read_bytes()
         except OSError as error:
             raise Damaged(f"Checkpoint {self.path} is damaged: {name} cannot be read ({error.strerror}).") from error
         if _sha256(data) != self.record["sha256"][name]:

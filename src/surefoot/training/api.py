@@ -22,6 +22,8 @@ from surefoot.training import roster, sources
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.loop import Training
+from surefoot.training.recorder import Audience, Callback
+from surefoot.training.scale import follower, launch
 from surefoot.training.seats import Player
 from surefoot.training.selfplay.agent import GameAgent
 from surefoot.training.selfplay.evaluation import GameEvaluator
@@ -49,31 +51,51 @@ def train(
     resume: bool = False,
     force: bool = False,
     quiet: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Train on a preset, a YAML file, `gym:ID`, `FILE.py:NAME`, or a function that makes an env or a `Game`.
 
     `out` is the run's folder, by default a new one under runs/. If it holds a run, `resume` goes on with that and
-    `force` replaces it.
+    `force` replaces it. `callback` gets each update's metrics, and stops the run by returning True.
     """
-    return start(source, settings, out, resume, force, quiet)
+    return start(source, settings, out, resume, force, Audience(quiet, callback))
 
 
-def start(source: Any, settings: Mapping[str, Any], out: Folder | None, resume: bool, force: bool, quiet: bool) -> Run:
+def start(
+    source: Any, settings: Mapping[str, Any], out: Folder | None, resume: bool, force: bool, audience: Audience
+) -> Run:
     if references.importing:
         raise UsageError(
             f'{references.importing[-1]} trains when imported. Put that under `if __name__ == "__main__":`.'
         )
     if resume and force:
         raise UsageError("Give --resume or --force, not both.")
+    if _followed():
+        return Run(Path(out or "."), {})
     try:
-        return _start(source, settings, out, resume, force, quiet, game=False)
+        return _start(source, settings, out, resume, force, audience, game=False)
     except GameFound:
-        return _start(source, settings, out, resume, force, quiet, game=True)
+        return _start(source, settings, out, resume, force, audience, game=True)
+
+
+def _followed() -> bool:
+    """Under torchrun, any rank but the first does its part of the run here. Only the first reads the settings."""
+    outside = launch.outside_launcher()
+    if outside is None or outside[0] == 0:
+        return False
+    follower.follow(launch.outside_ranks(), int(os.environ.get("LOCAL_RANK", 0)))
+    return True
 
 
 def _start(
-    source: Any, settings: Mapping[str, Any], out: Folder | None, resume: bool, force: bool, quiet: bool, game: bool
+    source: Any,
+    settings: Mapping[str, Any],
+    out: Folder | None,
+    resume: bool,
+    force: bool,
+    audience: Audience,
+    game: bool,
 ) -> Run:
     config = sources.configure(source, settings, game)
     name = config.source if callable(source) or isinstance(source, Config) else str(source)
@@ -84,29 +106,33 @@ def _start(
             config = sources.configure(source, settings, game=True)
         if "schedule_steps" not in settings:
             config.schedule_steps = stored.schedule_steps
-        return _go_on(folder, config, stored, quiet)
+        return _go_on(folder, config, stored, audience)
     folder.require_free(force)
     with contextlib.ExitStack() as stack:
-        training = Training(config, folder, None, quiet, stack)
+        training = Training(config, folder, None, audience, stack)
         with folder.locked():
             folder.require_free(force)
             return Run(folder.path, training.run())
 
 
-def resume(run: Folder, *, quiet: bool = False, **settings: Any) -> Run:
+def resume(run: Folder, *, quiet: bool = False, callback: Callback | None = None, **settings: Any) -> Run:
     """Go on from a run's last sound checkpoint. `steps` and `minutes` are totals."""
-    return go_on(run, settings, quiet)
+    return go_on(run, settings, Audience(quiet, callback))
 
 
-def go_on(run: Folder, settings: Mapping[str, Any], quiet: bool) -> Run:
+def go_on(run: Folder, settings: Mapping[str, Any], audience: Audience) -> Run:
+    if _followed():
+        return Run(Path(run), {})
     folder = RunFolder(Path(run))
     folder.require_run()
     stored = sources.configure(folder.path / CONFIG, {})
-    config = sources.configure(folder.path / CONFIG, {"schedule_steps": stored.schedule_steps, **settings})
-    return _go_on(folder, config, stored, quiet)
+    kept: dict[str, Any] = {"schedule_steps": stored.schedule_steps}
+    if settings.get("workers", stored.workers) != stored.workers:
+        kept["threads"] = None  # The cores are shared out again.
+    return _go_on(folder, sources.configure(folder.path / CONFIG, {**kept, **settings}), stored, audience)
 
 
-def _go_on(folder: RunFolder, config: Config, stored: Config, quiet: bool) -> Run:
+def _go_on(folder: RunFolder, config: Config, stored: Config, audience: Audience) -> Run:
     now, then = _identity(config), _identity(stored)
     for key in now:
         if now[key] != then[key] and references.UNNAMED not in f"{now[key]}{then[key]}":
@@ -115,7 +141,7 @@ def _go_on(folder: RunFolder, config: Config, stored: Config, quiet: bool) -> Ru
                 f"Give another --out, with init_from={folder.path} to keep the weights."
             )
     with folder.locked(), contextlib.ExitStack() as stack:
-        return Run(folder.path, Training(config, folder, folder.checkpoints.find(), quiet, stack).run())
+        return Run(folder.path, Training(config, folder, folder.checkpoints.find(), audience, stack).run())
 
 
 def _identity(config: Config) -> dict[str, Any]:
@@ -153,7 +179,12 @@ def _stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolde
     """The run that `run` is, or is a checkpoint of, and its settings for use on this machine."""
     folder = RunFolder(Path(run).resolve().parents[1] if Path(run, RECORD).exists() else Path(run))
     folder.require_run()
-    here = {"device": "cpu", "threads": None, "guard": {"enabled": True}}  # The run may come from another machine.
+    here = {
+        "device": "cpu",
+        "threads": None,
+        "workers": 1,
+        "guard": {"enabled": True},
+    }  # The run may come from another machine.
     config = sources.configure(folder.path / CONFIG, layers.merge(here, layers.layer(settings)))
     sources.require_device(config.device)
     return folder, config

@@ -17,6 +17,7 @@ from surefoot.policy.encoders import Observations
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
 from surefoot.training.episodes import EpisodeLog
+from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Rollout
 
 _OBSERVATION = "observation/"
@@ -70,10 +71,10 @@ def _steps(rollout: Rollout, log: EpisodeLog, as_team: bool) -> Steps:
     return steps._replace(reward=steps.reward + outcomes.team_reward[..., None])
 
 
-def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorithm) -> Steps:
+def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorithm, ranks: Ranks) -> Steps:
     if algorithm.normalize_rewards:
         sums = running_returns(steps, rollout.seat.discounted[:, : steps.reward.shape[-1]], algorithm.gamma)
-        policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten())
+        policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten(), ranks.total)
         steps = steps._replace(reward=policy.reward_scaler(steps.reward))
     return steps._replace(reward=steps.reward * algorithm.reward_scale)
 
@@ -98,9 +99,9 @@ def _anchor_fields(batch: Batch, anchor: Policy) -> dict[str, Tensor]:
 
 
 def _group_batch(
-    rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm, anchor: Policy | None
+    rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm, anchor: Policy | None, ranks: Ranks
 ) -> Batch:
-    steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm)
+    steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm, ranks)
     agents = slice(steps.reward.shape[-1])
     lam: Tensor | float = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
     if algorithm.time_horizon:
@@ -144,13 +145,15 @@ def make_batch(
     algorithm: Algorithm,
     compact: bool,
     anchor: Policy | None = None,
+    ranks: Ranks = ALONE,
 ) -> Batch:
     """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from."""
-    first, *others = (_group_batch(rollout, log, policy, algorithm, anchor) for rollout in rollouts)
+    first, *others = (_group_batch(rollout, log, policy, algorithm, anchor, ranks) for rollout in rollouts)
     batch = first
     if others:
         batch = Batch({name: torch.cat([x, *(b.fields[name] for b in others)], 1) for name, x in first.fields.items()})
     if compact and not (useful := batch.fields["valid"].any(2).any(0)).all():
+        useful[: algorithm.minibatches if ranks.size > 1 else 0] = True  # All ranks must take the same number of steps.
         batch = batch.take(useful.nonzero()[:, 0])
     fields = batch.fields
     if policy.blueprint.critic == "attention" and batch.units:
@@ -159,6 +162,6 @@ def make_batch(
         fields["baseline"] = torch.cat(scored, 1)
     advantage = fields["returns"] - fields.get("baseline", fields["value"])
     if algorithm.normalize_advantages:
-        advantage = standardise(advantage, fields["valid"])
+        advantage = standardise(advantage, fields["valid"], ranks.total)
     fields["advantage"] = torch.where(fields["valid"], advantage, 0.0)
     return batch

@@ -99,6 +99,9 @@ class Collector:
     def _play(self, players: list[tuple[Seat, Player]]) -> None:
         self.log.failed.zero_()
         for t in range(self.steps):
+            if self._is_late(t):
+                self._idle_from(t)
+                break
             self._t = t
             for seat, player in players:
                 self._decide(seat, player)
@@ -112,6 +115,17 @@ class Collector:
                     self._value_last(seat, player.policy)
                 if player.policy.blueprint.critic != "local":
                     self._value_team(seat, player.policy)
+
+    def _is_late(self, t: int) -> bool:
+        """Whether to give up the steps from `t` on, because others are waiting."""
+        return False
+
+    def _idle_from(self, t: int) -> None:
+        """Nobody acts in the steps that are left, so the last decisions bootstrap from the rollout's end as usual."""
+        for array in (self.log.terminated, self.log.truncated):
+            array[t:] = False
+        for array in (array for seat in self.seats for array in vars(seat.outcomes).values()):
+            array[t:] = 0
 
     def _play_deferred(self, players: list[tuple[Seat, Player]]) -> None:
         before, random = trees.clone(self.state_dict()), random_state(self.device)

@@ -1,5 +1,6 @@
 """Turns the steps of each rollout into finished episodes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,16 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.env)
+
+    @classmethod
+    def join(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        """Those of several ranks. `env` counts within a rank, and a metric that a rank has not seen is NaN."""
+        names = sorted({name for part in parts for name in part.metrics})
+        return cls(
+            returns={group: np.concatenate([part.returns[group] for part in parts]) for group in parts[0].returns},
+            metrics={n: np.concatenate([p.metrics.get(n, np.full(len(p), np.nan)) for p in parts]) for n in names},
+            **{key: np.concatenate([getattr(p, key) for p in parts]) for key in ("env", "length", "winner", "cut")},
+        )
 
 
 class EpisodeLog:

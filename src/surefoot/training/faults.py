@@ -77,6 +77,10 @@ class Reporter:
         notice = Incident(warning, message, WARNINGS[warning].advice, when=self._when(0))
         self._show(f"warning: {render(notice)}")
 
+    def note(self, message: str) -> None:
+        """Tell of something that is no numerical fault."""
+        self._show(message)
+
     def counts(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for incident in self.log.incidents:
@@ -89,4 +93,6 @@ class Reporter:
     def _record(self, incident: Incident, key: str, steps_on: int) -> Path | None:
         incident.when = self._when(steps_on)
         incident.evidence |= {"step": self._progress.steps + steps_on, "update": self._progress.updates + 1}
+        if incident.cause == "transient-corruption" and "rank" in incident.evidence:
+            key += f" {incident.evidence['rank']}"  # It points to a machine, so each gets a count of its own.
         return self.log.record(incident, key)

@@ -11,6 +11,7 @@ from surefoot.errors import UsageError
 from surefoot.policy.network import Policy
 from surefoot.runs import trees
 from surefoot.training.episodes import Episodes
+from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Lineup, Player
 
 ELO_STEP = 1.0
@@ -25,10 +26,12 @@ def elo_change(rating: float, opponent: float, score: float) -> float:
 class League:
     """Its timers count env steps and fire between updates, when every policy has just been verified."""
 
-    def __init__(self, settings: LeagueSettings, env: BatchEnv, learning: dict[str, Policy]) -> None:
+    def __init__(
+        self, settings: LeagueSettings, env: BatchEnv, learning: dict[str, Policy], ranks: Ranks = ALONE
+    ) -> None:
         if len(env.teams) < 2:
             raise UsageError("league needs an env with two teams or more. Set league=null.")
-        self._settings, self._learning = settings, learning
+        self._settings, self._learning, self._ranks = settings, learning, ranks
         self._groups = [group for group in env.groups if group.policy in learning]
         self._teams = sorted({group.team for group in self._groups})
         self._stand_ins = {name: copy.deepcopy(policy) for name, policy in learning.items()}
@@ -89,7 +92,8 @@ class League:
     def _swap(self) -> None:
         for name in self._policies(learning=False):
             latest = float(torch.rand(())) < self._settings.latest_share or not self.pools[name]
-            self._seat(name, None if latest else self.pools[name][int(torch.randint(len(self.pools[name]), ()))])
+            drawn = self._ranks.from_first(None if latest else int(torch.randint(len(self.pools[name]), ())))
+            self._seat(name, None if drawn is None else self.pools[name][drawn])
 
     def expel(self, network: Policy) -> bool:
         """Drop the snapshot that `network` plays, if it is one: finite weights can still overflow on new inputs."""

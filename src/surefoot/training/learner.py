@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,8 @@ from surefoot.training.devices import Graphed
 from surefoot.training.faults import Tripwire
 from surefoot.training.fused_update import FusedUpdate
 from surefoot.training.objective import STATISTICS, Coefficients, Objective
+from surefoot.training.scale.gradients import GradientPool
+from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Rollout
 
 KL_MARGIN = 1.5
@@ -32,14 +34,18 @@ FLOAT16_LOSS_SCALE = 1024.0
 
 
 class BadGradient(Exception):
-    def __init__(self, minibatch: Any) -> None:
+    def __init__(self, minibatch: Any, ranks: Sequence[int] = ()) -> None:
         self.minibatch = minibatch
         """None if only a careful update can tell where it went wrong."""
+        self.ranks = list(ranks)
+        """Those on which it was bad before it was shared."""
 
 
 class Learner:
-    def __init__(self, policy: Policy, config: Config, learning_rate: float | list[tuple[int, float]]) -> None:
-        self.policy, self._config, self._learning_rate = policy, config, learning_rate
+    def __init__(
+        self, policy: Policy, config: Config, learning_rate: float | list[tuple[int, float]], ranks: Ranks = ALONE
+    ) -> None:
+        self.policy, self._config, self._learning_rate, self._ranks = policy, config, learning_rate, ranks
         self.device = torch.device(config.device)
         self.optimiser = FlatAdam(policy.parameters())
         self.objective = Objective(policy, config.algorithm)
@@ -49,7 +55,8 @@ class Learner:
         self.defers = self.device.type != "cpu"
         self._sums = torch.zeros(len(STATISTICS) + 2, device=self.device)
         """STATISTICS, the gradient's norm, and the number of steps."""
-        plain = not (config.algorithm.loss or config.network.encoder or config.algorithm.target_kl)
+        self._pool = GradientPool(ranks, self.optimiser.gradient, len(STATISTICS) + 1) if ranks.size > 1 else None
+        plain = not (config.algorithm.loss or config.network.encoder or config.algorithm.target_kl or self._pool)
         self.uses_graphs = self.device.type == "cuda" and plain
         self._graphs: dict[tuple[object, ...], tuple[Batch, Graphed]] = {}
         fused = config.fused and config.precision == "float32" and not config.algorithm.loss and covers(policy)
@@ -71,9 +78,11 @@ class Learner:
         return values
 
     def update(self, batch: Batch, careful: bool = False) -> dict[str, float]:
-        """Train on `batch`, or raise BadGradient. `careful` means by autograd in float32, checking each step at once."""
+        """Train on `batch`, or raise BadGradient. `careful` means by autograd in float32, checking each step."""
         algorithm = self._config.algorithm
         self._sums.zero_()
+        if self._pool:
+            self._pool.begin()
         self.tripwire.deferred = self.defers and not careful
         step = self._choose_step(batch, careful)
         parts = min(algorithm.minibatches, batch.units)
@@ -83,8 +92,11 @@ class Learner:
                 if step(units) == "enough":
                     break
         if self.tripwire.deferred and self.tripwire.tripped():
-            raise BadGradient(None)
+            raise self._bad(None)
         return self._statistics(batch)
+
+    def _bad(self, minibatch: Batch | None) -> BadGradient:
+        return BadGradient(minibatch, self._pool.culprits() if self._pool else ())
 
     @contextlib.contextmanager
     def _training_mode(self) -> Iterator[None]:
@@ -100,7 +112,7 @@ class Learner:
             return lambda units: self._step(batch.take(units), "float32")
         if self._fused and self.objective.is_plain:
             self._fused.begin(batch, self.objective, self.coefficients)
-            return functools.partial(self._fused_step, self._fused)
+            return functools.partial(self._fused_step, self._fused, batch)
         if self.uses_graphs:
             return functools.partial(self._replay_step, batch)
         return lambda units: self._step(batch.take(units), self._config.precision)
@@ -108,29 +120,35 @@ class Learner:
     def _step(self, minibatch: Batch, precision: str) -> str | None:
         algorithm, optimiser = self._config.algorithm, self.optimiser
         loss, statistics = self.objective(minibatch, self.coefficients, precision)
-        if algorithm.target_kl and statistics[STATISTICS.index("kl")] > KL_MARGIN * algorithm.target_kl:
-            return "enough"
         optimiser.differentiate(loss * FLOAT16_LOSS_SCALE if precision == "float16" else loss)
         if precision == "float16":
             optimiser.gradient /= FLOAT16_LOSS_SCALE
+        if self._pool:
+            pooled = self._pool.average(torch.cat([statistics, loss.detach()[None]]), minibatch["valid"].sum())
+            statistics, loss = pooled[:-1], pooled[-1]
+        if algorithm.target_kl and statistics[STATISTICS.index("kl")] > KL_MARGIN * algorithm.target_kl:
+            return "enough"
         norm = torch.linalg.vector_norm(optimiser.gradient)
         # A finite loss can have a NaN gradient, and clipping would spread it to every weight.
         if self.tripwire.outside(norm + loss.detach()):
-            raise BadGradient(minibatch)
+            raise self._bad(minibatch)
         if algorithm.max_grad_norm:
             optimiser.gradient *= (algorithm.max_grad_norm / (norm + NORM_EPSILON)).clamp(max=1)
         optimiser.step(self.coefficients.learning_rate)
         self._sums += torch.cat([statistics, norm[None], torch.ones_like(norm[None])])
         return None
 
-    def _fused_step(self, fused: FusedUpdate, units: Tensor) -> str | None:
+    def _fused_step(self, fused: FusedUpdate, batch: Batch, units: Tensor) -> str | None:
         """`_step`, on plain numbers."""
         algorithm, statistics = self._config.algorithm, fused.differentiate(units)
+        if self._pool:
+            decisions = batch.fields["valid"][0].index_select(0, units).sum()
+            statistics = self._pool.average(torch.tensor([*statistics, 0.0]), decisions)[:-1].tolist()
         if algorithm.target_kl and statistics[STATISTICS.index("kl")] > KL_MARGIN * algorithm.target_kl:
             return "enough"
         norm = fused.gradient_norm()
         if self.tripwire.enabled and not abs(norm + sum(statistics)) <= LARGEST:
-            raise BadGradient(None)
+            raise self._bad(None)
         fused.step(min(algorithm.max_grad_norm / (norm + NORM_EPSILON), 1.0) if algorithm.max_grad_norm else 1.0)
         self._sums.numpy()[:] += (*statistics, norm, 1)
         return None
@@ -154,18 +172,19 @@ class Learner:
         if self.policy.normaliser is not None and vector.numel():
             sample = vector[:: math.ceil(len(vector) / 256)]
             extras["bounded_observations"] = (sample.abs() >= OBSERVATION_BOUND).float().mean()
-        *means, count = torch.cat([torch.stack([*extras.values()]), self._sums]).tolist()
+        averaged = self._ranks.total(torch.stack([*extras.values()])) / self._ranks.size
+        *means, count = torch.cat([averaged, self._sums]).tolist()
         means[len(extras) :] = [total / max(count, 1) for total in means[len(extras) :]]
         return {**dict(zip([*extras, *STATISTICS, "gradient_norm"], means, strict=True)), "gradient_steps": count}
 
     def update_normalisers(self, rollouts: list[Rollout]) -> None:
         """Done after the update, so that it sees observations as the sampler did and its first ratio is 1."""
         for rollout in rollouts:
-            acting = rollout.outcomes.acting[:-1]
+            acting, total = rollout.outcomes.acting[:-1], self._ranks.total
             if self.policy.normaliser is not None:
-                self.policy.normaliser.update(rollout.observations[VECTOR].flatten(0, 2), acting.flatten())
+                self.policy.normaliser.update(rollout.observations[VECTOR].flatten(0, 2), acting.flatten(), total)
             if self.policy.state_normaliser is not None and rollout.state is not None:
-                self.policy.state_normaliser.update(rollout.state.flatten(0, 1), acting.any(-1).flatten())
+                self.policy.state_normaliser.update(rollout.state.flatten(0, 1), acting.any(-1).flatten(), total)
 
     def live_state(self) -> dict[str, Tensor]:
         """Everything that an update changes."""

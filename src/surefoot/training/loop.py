@@ -3,12 +3,13 @@
 import contextlib
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from surefoot.config.schema import Config
-from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError
+from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError, import_extra
 from surefoot.guard.incidents import IncidentLog
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.display import Display
@@ -18,35 +19,51 @@ from surefoot.training.devices import borrowed_torch, set_random_state
 from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
-from surefoot.training.recorder import Recorder, episode_metrics
+from surefoot.training.recorder import Audience, Recorder, episode_metrics
+from surefoot.training.scale.leader import Leader
+from surefoot.training.scale.ranks import RankLost
+from surefoot.training.selfplay.fleet import Fleet
 from surefoot.training.selfplay.settings import refuse_game_settings
 from surefoot.training.selfplay.trainer import AlphaZero
 from surefoot.training.signals import stop_requests
 from surefoot.training.trainer import Played, Trainer
 
 
+def _trainer_for(config: Config) -> Callable[..., Trainer[Any]]:
+    if sources.is_game(config):
+        return Fleet if config.workers > 1 or config.ray.address else AlphaZero
+    return Leader if config.workers > 1 else OnPolicy
+
+
 class Training:
-    """One process's share of a run. Building it checks everything and writes nothing."""
+    """A run, in the process that writes its folder. Building it checks everything and writes nothing."""
 
     def __init__(
-        self, config: Config, folder: RunFolder, resumed: Checkpoint | None, quiet: bool, stack: contextlib.ExitStack
+        self,
+        config: Config,
+        folder: RunFolder,
+        resumed: Checkpoint | None,
+        audience: Audience,
+        stack: contextlib.ExitStack,
     ) -> None:
-        self.config, self.folder, self.resumed = config, folder, resumed
+        self.config, self.folder, self.resumed, self._callback = config, folder, resumed, audience.callback
+        self._called_off = False
         self.state = resumed.state() if resumed else {}
         self.progress = Progress(**self.state.get("progress", {}))
-        self.display = Display(f"surefoot  {config.source}", quiet)
+        self.display = Display(f"surefoot  {config.source}", audience.quiet)
         self.reporter = Reporter(config.guard, self.progress, self.display.warn)
         sources.require_device(config.device)
+        if config.wandb:
+            import_extra("wandb", "wandb")
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
-        kind = AlphaZero if sources.is_game(config) else OnPolicy
-        self.trainer: Trainer[Any] = kind(config, self.reporter, resumed, stack)
-        if kind is OnPolicy:  # Only now is it known that the source makes no Game.
+        self.trainer: Trainer[Any] = _trainer_for(config)(config, self.reporter, resumed, stack)
+        if not sources.is_game(config):  # Only now is it known that the source makes no Game.
             refuse_game_settings(config)
 
     def loop(self, recorder: Recorder, stop: list[int]) -> None:
         config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed
         warm, last = False, time.perf_counter()
-        while not stop and not progress.is_done(config):
+        while not stop and not self._called_off and not progress.is_done(config):
             before = progress.steps
             with timed("policy"):
                 experience = trainer.collect()
@@ -63,7 +80,15 @@ class Training:
                 with timed("eval"):
                     evaluation = trainer.evaluate()
             with timed("record"):
-                recorder.record(episode_metrics(experience.episodes, trainer.main_group) | row, evaluation)
+                row = recorder.record(episode_metrics(experience.episodes, trainer.main_group) | row, evaluation)
+            self._call_back(row, recorder)
+
+    def _call_back(self, row: dict[str, Any], recorder: Recorder) -> None:
+        try:
+            self._called_off = bool(self._callback and self._callback(row))
+        except Exception:
+            recorder.save()
+            raise
 
     def _count(self, experience: Played, seconds: float, warm: bool) -> None:
         progress, episodes = self.progress, experience.episodes
@@ -134,7 +159,8 @@ class Training:
                 if isinstance(error, EnvError) and self.progress.updates and self.trainer.can_save_after_env_error():
                     recorder.save()
                 recorder.write_summary(statuses.get(type(error), "failed"), str(error))
-            if isinstance(error, EnvError) and self.folder.can_resume():
+            if isinstance(error, EnvError | RankLost) and self.folder.can_resume():
                 error.args = (f"{error}\nThe last checkpoint is sound. To go on: surefoot resume {self.folder.path}",)
             raise
-        return recorder.write_summary("done" if self.progress.is_done(self.config) else "interrupted")
+        unfinished = "stopped" if self._called_off else "interrupted"
+        return recorder.write_summary("done" if self.progress.is_done(self.config) else unfinished)

@@ -25,6 +25,8 @@ from surefoot.training.learner import Learner
 from surefoot.training.objective import objective_for
 from surefoot.training.phases import IMITATION, WARM_UP, Phases
 from surefoot.training.sampler import BadOutputs
+from surefoot.training.scale.ranks import ALONE, Ranks
+from surefoot.training.scale.rollouts import PooledCollector
 from surefoot.training.seats import Lineup, Player, Rollout, training_bytes
 from surefoot.training.supervisor import Supervisor
 
@@ -35,18 +37,26 @@ _log = logging.getLogger("surefoot")
 
 class OnPolicy:
     def __init__(
-        self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
+        self,
+        config: Config,
+        reporter: Reporter,
+        resumed: Checkpoint | None,
+        stack: contextlib.ExitStack,
+        ranks: Ranks = ALONE,
     ) -> None:
         # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
         saved = resumed.state()["trainer"] if resumed else {}
         restarts_at = 0 if resumed is None or saved["episodes"] else resumed.step
-        env = sources.make_env(config, sources.derive_seed(config.seed, "training", restarts_at))
+        seed = sources.derive_seed(config.seed, "training", restarts_at, *([ranks.rank] if ranks.rank else []))
+        env = sources.make_env(config, seed, len(ranks.share_of(config.num_envs)))
         stack.callback(env.close)
-        self._config, self.env, self._reporter = config, env, reporter
+        self._config, self.env, self._reporter, self._ranks = config, env, reporter, ranks
         self.policies = roster.build_policies(env, config)
         # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
         config.policies = {group.policy: roster.settings_of(config, group.policy) for group in env.groups}
-        roster.initialise(self.policies, config, resumed)
+        if ranks.rank == 0:
+            roster.initialise(self.policies, config, resumed)
+        self._take_first_weights()
         learning = {name: policy for name, policy in self.policies.items() if roster.settings_of(config, name).train}
         groups = [group for group in env.groups if group.policy in learning]
         if not groups:
@@ -62,24 +72,31 @@ class OnPolicy:
             player = roster.settings_of(config, group.policy).player
             network = self.policies[group.policy] if player == "network" else player
             self.lineup[group.name] = Player(network, learns=group.policy in learning)
-        self.league = League(config.league, env, learning) if config.league else None
+        self.league = League(config.league, env, learning, ranks) if config.league else None
         self.curriculum = Curriculum(config, env, self.main_group)
         self.supervisors = {}
         for name, policy in learning.items():
             own_rate = roster.settings_of(config, name).learning_rate
-            learner = Learner(policy, config, config.algorithm.learning_rate if own_rate is None else own_rate)
-            self.supervisors[name] = Supervisor(name, learner, config, reporter)
+            learner = Learner(policy, config, config.algorithm.learning_rate if own_rate is None else own_rate, ranks)
+            self.supervisors[name] = Supervisor(name, learner, config, reporter, ranks)
         self.phases = None
         if config.imitation:
             if resumed and not saved.get("phases"):
                 raise UsageError("imitation cannot be added on resume. Start a new run, with init_from=DIR.")
             self.phases = Phases(config.imitation, config, env, learning, reporter, saved.get("phases"))
-        self.collector = Collector(env, self.lineup, config, config.rollout_steps, reporter)
+        self.collector = (
+            PooledCollector(env, self.lineup, config, reporter, ranks)
+            if ranks.size > 1
+            else Collector(env, self.lineup, config, config.rollout_steps, reporter)
+        )
         self._recent = {"steps": 0, "faults": 0}
         self.evaluate: Callable[[], dict[str, Any]] | None = None
-        if config.eval.every_steps:
+        if config.eval.every_steps and ranks.rank == 0:
             apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
             self.evaluate = Evaluator(config, apart, self.lineup, self.main_group, reporter)
+
+    def _take_first_weights(self) -> None:
+        self._ranks.align(tensor for policy in self.policies.values() for tensor in policy.state_dict().values())
 
     def _check_minibatches(self, agents: int) -> None:
         config = self._config
@@ -142,13 +159,23 @@ class OnPolicy:
         """Update and verify each policy that has played, and give their metrics."""
         phases, phase = self.phases, self._phase
         metrics: dict[str, Any] = {"phase": phase} if phase else {}
-        metrics |= phases.imitate(step) if phases and phase == IMITATION else self._reinforce(experience, step)
+        metrics |= self._imitate(phases, step) if phases and phase == IMITATION else self._reinforce(experience, step)
         if phases and (phases.advance(experience.steps) or phase == IMITATION):
             self._forget_history()
         lessons, restart = self.curriculum.advance(experience.episodes, step + experience.steps)
         if restart:
             self.start()
         return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
+
+    def _imitate(self, phases: Phases, step: int) -> dict[str, float]:
+        """Rank 0 does this alone, and hands the others the result."""
+        metrics = {} if self._ranks.rank else phases.imitate(step)
+        if self._ranks.size > 1:
+            state = self._ranks.from_first(trees.map_arrays(lambda _, tensor: tensor.cpu(), phases.state_dict()))
+            if self._ranks.rank:
+                phases.load_state_dict(state)
+            self._take_first_weights()
+        return metrics
 
     def _reinforce(self, experience: Experience, step: int) -> dict[str, float]:
         metrics: dict[str, float] = {}
@@ -170,7 +197,8 @@ class OnPolicy:
         """The samples for a policy, with the fields that the phase's loss needs."""
         learner, algorithm = self.supervisors[name].learner, self._config.algorithm
         anchor, pull = self.phases.pull(name, step) if self.phases else (None, 0.0)
-        batch = make_batch(rollouts, experience.log, learner.policy, algorithm, not learner.uses_graphs, anchor)
+        compact = not learner.uses_graphs
+        batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact, anchor, self._ranks)
         if self._phase == WARM_UP:
             del batch.fields["advantage"]
         if anchor is not None:
@@ -182,7 +210,7 @@ class OnPolicy:
         for name, supervisor in self.supervisors.items():
             for moment in supervisor.learner.optimiser.state().values():
                 moment.zero_()
-            self.supervisors[name] = Supervisor(name, supervisor.learner, self._config, self._reporter)
+            self.supervisors[name] = Supervisor(name, supervisor.learner, self._config, self._reporter, self._ranks)
 
     def can_save_after_env_error(self) -> bool:
         """The learners were verified at the last update, and envs that cannot be saved restart anyway."""
@@ -198,13 +226,16 @@ class OnPolicy:
     def weights(self) -> dict[str, Any]:
         return {name: policy.state_dict() for name, policy in self.policies.items()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def episodes_state(self) -> dict[str, Any] | None:
         episodes = self.collector.state_dict()
         if bad := trees.not_finite(episodes):
             _log.warning("The env's %s is not finite and is not saved: episodes will restart on resume.", bad[0])
+        return None if bad else episodes
+
+    def state_dict(self) -> dict[str, Any]:
         return {
             "learners": {name: supervisor.state_dict() for name, supervisor in self.supervisors.items()},
-            "episodes": None if bad else episodes,
+            "episodes": self.episodes_state(),
             "league": self.league.state_dict() if self.league else None,
             "curriculum": self.curriculum.state_dict(),
             "phases": self.phases.state_dict() if self.phases else None,

@@ -34,6 +34,7 @@ class Progress:
     """The trainer has nothing left to learn."""
     rating: dict[str, Any] | None = None
     """The `step` and the `elo` of a Game's latest match."""
+    wandb_id: str | None = None
 
     @property
     def recent_return(self) -> float | None:

@@ -1,8 +1,10 @@
 """Writes down a run as it goes: metrics, the display, checkpoints and the summary."""
 
 import time
+import uuid
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +14,22 @@ from surefoot.runs.checkpoints import WEIGHTS, Checkpoint
 from surefoot.runs.display import Display, Status, clock, number
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.metrics import MetricsLog
+from surefoot.runs.wandb_log import WandBLog
 from surefoot.training import sources
 from surefoot.training.devices import random_state
 from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
 from surefoot.training.progress import Progress
 from surefoot.training.trainer import RATING, Trainer
+
+Callback = Callable[[dict[str, Any]], object]
+
+
+class Audience(NamedTuple):
+    """Who follows a run, apart from its folder."""
+
+    quiet: bool = False
+    callback: Callback | None = None
 
 
 def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
@@ -45,9 +57,13 @@ class Recorder:
         self._metrics = MetricsLog(folder.path, resumed.record["metrics_bytes"] if resumed else 0, progress.steps)
         self._saved, self._saved_at = resumed, time.monotonic()
         self._status: Status | None = None
+        self._wandb = None
+        if config.wandb:
+            progress.wandb_id = progress.wandb_id or uuid.uuid4().hex[:12]
+            self._wandb = WandBLog(config, folder.path, progress.wandb_id, display.warn)
 
-    def record(self, row: dict[str, Any], evaluation: dict[str, Any] | None) -> None:
-        """One update's metrics, and a checkpoint if one is due."""
+    def record(self, row: dict[str, Any], evaluation: dict[str, Any] | None) -> dict[str, Any]:
+        """One update's metrics, and a checkpoint if one is due. Gives the whole row."""
         progress, settings = self._progress, self._config.checkpoint
         counts = {"step": progress.steps, "update": progress.updates, "agent_steps": progress.agent_steps}
         counts |= {"episodes": progress.episodes, "cut_episodes": progress.cut_episodes}
@@ -61,6 +77,8 @@ class Recorder:
         if self._reporter.warnings:
             row["warnings"], self._reporter.warnings = self._reporter.warnings, []
         self._metrics.write(row)
+        if self._wandb:
+            self._wandb.write(row)
 
         share = progress.share_done(self._config)
         left = progress.seconds * (1 - share) / share if share else None
@@ -71,6 +89,7 @@ class Recorder:
         if evaluation or RATING in row or enough_steps or time.monotonic() - self._saved_at >= settings.every_seconds:
             self.save()
             self.write_summary("running")
+        return dict(row)
 
     def _score(self) -> float | None:
         """What `best` goes by. The return of self-play says nothing of strength."""
@@ -91,7 +110,7 @@ class Recorder:
             "trainer": self._trainer.state_dict(),
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
-            "env": config.model_dump(mode="json", include={"source", "env", "num_envs"}),
+            "env": config.model_dump(mode="json", include={"source", "env", "num_envs", "workers"}),
         }
         details = {"score": self._score(), "metrics_bytes": self._metrics.size, **self._trainer.description()}
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
@@ -120,6 +139,8 @@ class Recorder:
 
     def close(self) -> None:
         self._metrics.close()
+        if self._wandb:
+            self._wandb.close()
         if self._status:
             self._display.update(self._status, last=True)
         self._display.close()

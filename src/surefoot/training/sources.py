@@ -20,6 +20,7 @@ from surefoot.envs.game import Game, GameFound
 from surefoot.errors import UsageError, did_you_mean, import_extra
 from surefoot.policy.board import fastest_precision
 from surefoot.training import trainer_file
+from surefoot.training.scale.launch import outside_launcher
 
 MAX_DEFAULT_THREADS = 8
 
@@ -52,8 +53,16 @@ def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> 
         config = layers.combine([GAME_DEFAULTS | {"precision": fastest_precision(config.device)}, *stack])
     if name in presets:
         config.env = _options(config).model_dump(mode="json")
-    config.threads = config.threads or max(1, min(_cores() - config.env_workers, MAX_DEFAULT_THREADS))
+    neighbours = 1 if config.ray.address else config.workers
+    if outside := outside_launcher():
+        config.workers, neighbours = outside[1], int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    config.threads = config.threads or default_threads(neighbours, config.env_workers)
     return config
+
+
+def default_threads(processes: int, env_workers: int = 0) -> int:
+    """For each of so many processes on this machine."""
+    return max(1, min(_cores() // processes - env_workers, MAX_DEFAULT_THREADS))
 
 
 def is_game(config: Config) -> bool:
@@ -91,9 +100,7 @@ def derive_seed(seed: int, *purpose: object) -> int:
 
 
 def _recipe(config: Config) -> Recipe:
-    names = repr([config.source, config.env])
-    handed_over = {name: value for name, value in references.handed_over.items() if repr(name) in names}
-    return Recipe(config.source, config.env, handed_over)
+    return Recipe(config.source, config.env, references.handed_over_in([config.source, config.env]))
 
 
 def make_game(config: Config) -> Game:

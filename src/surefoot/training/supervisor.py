@@ -18,6 +18,7 @@ from surefoot.training.devices import random_state, set_random_state
 from surefoot.training.faults import Reporter
 from surefoot.training.learner import BadGradient, Learner
 from surefoot.training.replay import trace_update
+from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Rollout
 
 RING_SIZE, RING_SPACING = 3, 10
@@ -61,10 +62,12 @@ class Guarded(Protocol):
 
 
 class UpdateGuard:
-    """The responses that do not depend on what is learned."""
+    """The responses that do not depend on what is learned. Each rank has its own, and they all respond alike."""
 
-    def __init__(self, name: str, learner: Guarded, config: Config, reporter: Reporter) -> None:
-        self.name, self.learner, self._config, self._reporter = name, learner, config, reporter
+    def __init__(self, name: str, learner: Guarded, config: Config, reporter: Reporter, ranks: Ranks = ALONE) -> None:
+        self.name, self.learner, self._config, self._reporter, self._ranks = name, learner, config, reporter, ranks
+        self._culprits: list[int] = []
+        """The ranks on which the last bad gradient was born."""
         self.learning_rate_scale = 1.0
         self._failures = self._healthy = 0
         self._learning_rate = 0.0
@@ -88,20 +91,31 @@ class UpdateGuard:
             return {}
         finish()
         metrics["largest_weight"] = _largest(learner.live_state())
-        if self._config.guard.enabled and (incident := self._verify()):
+        if self._config.guard.enabled and (incident := self._ranks.first(self._verify())):
             self.roll_back(incident)
             return {}
+        if self._ranks.size > 1:
+            metrics["realigned"] = self._realign()
         self._failures, self._healthy = 0, self._healthy + 1
         self.learning_rate_scale = min(1.0, self.learning_rate_scale * RECOVERY_RATE)
         if self._healthy % RING_SPACING == 0:
             self._ring = [*self._ring, trees.clone(learner.live_state())][-RING_SIZE:]
         return metrics
 
+    def _realign(self) -> float:
+        """1 if the ranks had to take rank 0's state: unlike processors round apart, and so do batch norms."""
+        state = self.learner.live_state().values()
+        sums = self._ranks.gather(repr(float(sum(tensor.sum(dtype=torch.float64) for tensor in state))))
+        if apart := len(set(sums)) > 1:
+            self._ranks.align(state)
+        return float(apart)
+
     def _update(self, batch: Any, before: dict[str, Tensor]) -> dict[str, float]:
         random = random_state(self.learner.device)
         try:
             return self.learner.update(batch)
-        except BadGradient:
+        except BadGradient as bad:
+            culprits = bad.ranks
             self.learner.restore(before)
             set_random_state(self.learner.device, random)
         metrics = self.learner.update(batch, careful=True)
@@ -111,13 +125,14 @@ class UpdateGuard:
         else:
             message = f"{failed}, but was when computed again from the same weights and data."
             incident = Incident("transient-corruption", message, action="Used the recomputed update and went on.")
-        self._reporter(incident, f"{incident.cause} update {self.name}")
+        self._reporter(self._ranks.located(incident, culprits), f"{incident.cause} update {self.name}")
         return metrics
 
     def _skip(self, bad: BadGradient, before: dict[str, Tensor], diagnose: Callable[[Any], Incident]) -> None:
         assert bad.minibatch is not None
-        if runaway := self._verify():  # An earlier step of this update did the harm.
+        if runaway := self._ranks.first(self._verify()):  # An earlier step of this update did the harm.
             return self.roll_back(runaway)
+        self._culprits = bad.ranks
         incident = diagnose(bad.minibatch)
         self.learner.restore(before)
         incident.action = f"Skipped this update of {self.name} and went on."
@@ -188,13 +203,18 @@ class Supervisor(UpdateGuard):
 
     learner: Learner
 
-    def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter) -> None:
-        super().__init__(name, learner, config, reporter)
+    def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter, ranks: Ranks = ALONE) -> None:
+        super().__init__(name, learner, config, reporter, ranks)
         self._collapse = Collapse()
 
     def learn(self, batch: Batch, rollouts: list[Rollout], step: int) -> dict[str, float]:
         def diagnose(minibatch: Batch) -> Incident:
-            return _bad_estimate(batch, rollouts) or trace_update(self.learner, minibatch, self._config.algorithm)
+            ranks, culprits = self._ranks, self._culprits
+            if incident := ranks.first(_bad_estimate(batch, rollouts)):
+                return incident
+            ours = ranks.rank == min(culprits, default=0)
+            traced = ranks.gather(trace_update(self.learner, minibatch, self._config.algorithm) if ours else None)
+            return ranks.located(next(filter(None, traced)), culprits)
 
         return self.attempt(batch, step, diagnose, lambda: self.learner.update_normalisers(rollouts))
 

@@ -1,0 +1,42 @@
+"""A copy of the metrics for Weights & Biases. Whatever goes wrong there costs one warning, and never the run."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from surefoot.config.schema import Config
+from surefoot.errors import import_extra
+
+
+class WandBLog:
+    def __init__(self, config: Config, folder: Path, run_id: str, warn: Callable[[str], None]) -> None:
+        """A resumed run has the same `run_id`, and goes on in the same charts."""
+        assert config.wandb is not None
+        self._warn, self._run, self._failed = warn, None, False
+        with self._harmless():
+            wandb = import_extra("wandb", "wandb")
+            settings = wandb.Settings(console="off", silent=True)  # It would otherwise take over the live display.
+            details = {"id": run_id, "name": folder.resolve().name, "config": config.model_dump(mode="json")}
+            self._run = wandb.init(dir=folder, resume="allow", settings=settings, **details, **dict(config.wandb))
+            # Its own step may never go back, but a resumed run repeats the steps after its checkpoint.
+            self._run.define_metric("*", step_metric="step")
+
+    @contextlib.contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._failed:
+                self._warn(f"Weights & Biases failed, and the run goes on without it. {type(error).__name__}: {error}")
+            self._failed = True
+
+    def write(self, row: dict[str, Any]) -> None:
+        if self._run and not self._failed:
+            with self._harmless():
+                self._run.log({key: value for key, value in row.items() if isinstance(value, int | float)})
+
+    def close(self) -> None:
+        if self._run:
+            with self._harmless():
+                self._run.finish()

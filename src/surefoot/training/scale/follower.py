@@ -1,0 +1,66 @@
+"""Any rank but the first: it builds its own envs and a copy of the learner, and makes the calls that it is sent."""
+
+import contextlib
+import logging
+import os
+import sys
+from pathlib import Path
+
+import cloudpickle
+import torch
+
+from surefoot.config import references
+from surefoot.errors import SurefootError
+from surefoot.guard.incidents import Incident
+from surefoot.training import sources
+from surefoot.training.devices import borrowed_torch, keep_freed_memory
+from surefoot.training.faults import Reporter
+from surefoot.training.on_policy import OnPolicy
+from surefoot.training.progress import Progress
+from surefoot.training.scale import launch, processes
+from surefoot.training.scale.leader import JOB, THE_END, Job, Part, device_of
+from surefoot.training.scale.ranks import Ranks
+from surefoot.training.signals import stop_requests
+
+
+class _Unheard(Reporter):
+    """It stops when rank 0's does, and leaves the telling to that."""
+
+    def _record(self, incident: Incident, key: str, steps_on: int) -> None:
+        return None
+
+    def warn(self, warning: str, message: str) -> None:
+        return None
+
+
+def follow(ranks: Ranks, local_rank: int) -> None:
+    job: Job = cloudpickle.loads(ranks.store.get(JOB))
+    references.handed_over.update(job.handed_over)
+    config = job.config.model_copy(update={"device": device_of(job.config, local_rank)})
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(stop_requests())  # A scheduler signals every rank, and rank 0 needs the others to save.
+        log = logging.getLogger("surefoot")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
+        stack.enter_context(launch.connected(ranks, config.device, config.ranks.timeout_seconds))
+        sources.require_device(config.device)
+        resumed = ranks.from_first(None)
+        seed = sources.derive_seed(config.seed, "rank", ranks.rank, resumed and resumed.step)
+        stack.enter_context(borrowed_torch(torch.device(config.device), seed, config.threads))
+        trainer = OnPolicy(config, _Unheard(config.guard, Progress(), print), resumed, stack, ranks)
+        part, resumed = Part(trainer, ranks, config.device), None
+        while (order := ranks.from_first((THE_END, ())))[0] != THE_END:
+            getattr(part, order[0])(*order[1])
+
+
+def main(store: str, rank: str, size: str) -> None:
+    processes.when_orphaned(lambda: os._exit(0))
+    keep_freed_memory()
+    ranks = launch.file_ranks(Path(store), int(rank), int(size))
+    ranks.store.set(f"started/{rank}", "yes")
+    with contextlib.suppress(SurefootError):  # Rank 0 shows it.
+        follow(ranks, ranks.rank)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,98 @@
+"""Brings the ranks together: those that `workers` starts on this machine, or those that torchrun has started."""
+
+import contextlib
+import ipaddress
+import itertools
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+import torch.distributed as dist
+
+from surefoot.errors import UsageError
+from surefoot.training.scale import processes
+from surefoot.training.scale.ranks import RankLost, Ranks
+
+EXIT_SECONDS = 5.0
+JOIN_TIMEOUT = timedelta(minutes=30)
+_runs = itertools.count()
+
+
+def outside_launcher() -> tuple[int, int] | None:
+    """This process's rank and the number of ranks, if torchrun or a launcher like it has set them."""
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        return None
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return (rank, size) if size > 1 else None
+
+
+def outside_ranks() -> Ranks:
+    store, rank, size = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
+    # torchrun's store outlives a restart, and a script may train more than once.
+    name = f"surefoot/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_runs)}"
+    return Ranks(rank, size, dist.PrefixStore(name, store))
+
+
+def file_ranks(path: Path, rank: int, size: int) -> Ranks:
+    """Ranks on one machine meet through a file, so that no port is open to others."""
+    store = dist.FileStore(str(path), -1)
+    store.set_timeout(JOIN_TIMEOUT)
+    return Ranks(rank, size, store)
+
+
+@contextlib.contextmanager
+def connected(ranks: Ranks, device: str, timeout_seconds: float) -> Iterator[None]:
+    if dist.is_initialized():
+        raise UsageError("This program has a torch.distributed process group already, and surefoot needs its own.")
+    backend = "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
+    timeout = timedelta(seconds=timeout_seconds)
+    dist.init_process_group(backend, timeout=timeout, store=ranks.store, rank=ranks.rank, world_size=ranks.size)
+    try:
+        yield
+    except BaseException as error:
+        ranks.leave(error)
+        raise
+    finally:
+        dist.destroy_process_group()
+
+
+def _loopback() -> str:
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.family == socket.AF_INET and ipaddress.ip_address(each.address).is_loopback for each in addresses):
+            return name
+    raise UsageError("workers needs a loopback interface, and this machine has none that is up.")
+
+
+def _deaths(followers: dict[int, subprocess.Popen[bytes]]) -> str:
+    """Who has ended, and how, as sentences."""
+    codes = {rank: process.poll() for rank, process in followers.items()}
+    return " ".join(f"Rank {rank} {processes.fate(code)}." for rank, code in codes.items() if code)
+
+
+@contextlib.contextmanager
+def local_ranks(size: int) -> Iterator[Ranks]:
+    """Rank 0, once the others have started. They end with this block, or with this process."""
+    interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _loopback())
+    with tempfile.TemporaryDirectory(prefix="surefoot-") as folder, processes.variables(interfaces):
+        ranks = file_ranks(Path(folder, "store"), 0, size)
+        followers: dict[int, subprocess.Popen[bytes]] = {}
+        try:
+            for rank in range(1, size):
+                followers[rank] = processes.start(f"{__package__}.follower", Path(folder, "store"), rank, size)
+            while not ranks.store.check([f"started/{rank}" for rank in followers]):
+                if deaths := _deaths(followers):
+                    raise RankLost(f"{deaths} It had not joined the run yet.")
+                time.sleep(0.02)
+            yield ranks
+        except RankLost as lost:
+            time.sleep(0.1)  # A process's connections close just before its exit status can be read.
+            lost.args = (f"{_deaths(followers)} {lost}".strip(),)
+            raise
+        finally:
+            processes.stop(followers.values(), EXIT_SECONDS)

@@ -1,0 +1,137 @@
+"""Rank 0 runs the loop, and has the other ranks make each call with it. They have no clock, folder or display."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import torch
+
+from surefoot.config import references
+from surefoot.config.schema import Config
+from surefoot.errors import UsageError
+from surefoot.runs import trees
+from surefoot.runs.checkpoints import Checkpoint
+from surefoot.training import sources
+from surefoot.training.collector import Experience
+from surefoot.training.devices import random_state, set_random_state
+from surefoot.training.faults import Reporter
+from surefoot.training.on_policy import OnPolicy
+from surefoot.training.scale import launch
+from surefoot.training.scale.ranks import Ranks
+
+JOB, THE_END = "job", "the end"
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that another rank needs, so that it does not have to see the run's folder."""
+
+    config: Config
+    handed_over: dict[str, Callable[..., Any]]
+
+
+def device_of(config: Config, local_rank: int) -> str:
+    """The ranks on a machine take its GPUs in order, from the one that `device` names."""
+    kind, _, first = config.device.partition(":")
+    return f"cuda:{int(first or 0) + local_rank}" if kind == "cuda" else kind
+
+
+class Part:
+    """One rank's part of each call."""
+
+    def __init__(self, trainer: OnPolicy, ranks: Ranks, device: str) -> None:
+        self._trainer, self._ranks, self._device = trainer, ranks, torch.device(device)
+        self._experience: Experience | None = None
+        self.prepare, self.start = trainer.prepare, trainer.start
+
+    def collect(self) -> Experience | None:
+        self._experience = self._trainer.collect()
+        return self._experience
+
+    def learn(self, step: int) -> dict[str, Any]:
+        assert self._experience is not None
+        return self._trainer.learn(self._experience, step)
+
+    def own_states(self) -> list[dict[str, Any]]:
+        """Of every rank: what is not the same on all."""
+        own = {"episodes": self._trainer.episodes_state(), "random": random_state(self._device)}
+        return self._ranks.gather(trees.map_arrays(lambda _, tensor: tensor.cpu(), own))
+
+    def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        if same_env and self._ranks.rank:
+            own = state["ranks"][self._ranks.rank - 1]
+            set_random_state(self._device, own["random"])
+            state = state | {"episodes": state["episodes"] and own["episodes"]}
+        return self._trainer.load(state, same_env)
+
+
+class Leader:
+    def __init__(
+        self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
+    ) -> None:
+        outside = launch.outside_launcher()
+        _check(config, int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if outside else config.workers)
+        ranks = self._ranks = (
+            launch.outside_ranks() if outside else stack.enter_context(launch.local_ranks(config.workers))
+        )
+        ranks.store.set(JOB, cloudpickle.dumps(Job(config, references.handed_over_in(config))))
+        stack.enter_context(launch.connected(ranks, config.device, config.ranks.timeout_seconds))
+        trainer = self._trainer = OnPolicy(
+            config, reporter, ranks.from_first(resumed and resumed.in_memory()), stack, ranks
+        )
+        stack.push(self._dismiss)
+        self._part = Part(trainer, ranks, config.device)
+        self.main_group, self.evaluate = trainer.main_group, trainer.evaluate
+        self.description, self.weights = trainer.description, trainer.weights
+
+    def _dismiss(self, failure: type[BaseException] | None, *_: object) -> None:
+        """After a failure the others learn of it by themselves, when the connection closes."""
+        if failure is None:
+            self._ranks.from_first((THE_END, ()))
+
+    def _together(self, method: str, *arguments: Any) -> Any:
+        self._ranks.from_first((method, arguments))
+        return getattr(self._part, method)(*arguments)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._trainer.is_finished
+
+    def prepare(self) -> list[str]:
+        return self._together("prepare")
+
+    def start(self) -> None:
+        self._together("start")
+
+    def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        return self._together("load", state, same_env)
+
+    def collect(self) -> Experience | None:
+        return self._together("collect")
+
+    def learn(self, experience: Experience, step: int) -> dict[str, Any]:
+        return self._together("learn", step)
+
+    def can_save_after_env_error(self) -> bool:
+        """Saving takes all ranks, and one has left."""
+        return False
+
+    def state_dict(self) -> dict[str, Any]:
+        state, others = self._trainer.state_dict(), self._together("own_states")[1:]
+        whole = all(each["episodes"] for each in others)
+        return state | {"ranks": others, "episodes": state["episodes"] if whole else None}
+
+
+def _check(config: Config, on_this_machine: int) -> None:
+    if config.num_envs < config.workers * max(1, config.env_workers):
+        raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
+    if config.device == "mps":
+        raise UsageError("workers needs device=cpu or device=cuda: torch.distributed has no backend for mps.")
+    try:
+        sources.require_device(device_of(config, on_this_machine - 1))
+    except UsageError:
+        count = torch.cuda.device_count()
+        raise UsageError(f"workers={config.workers} needs a GPU for each, and there are {count} here.") from None

@@ -1,0 +1,170 @@
+"""Self-play on Ray: several actors play with the latest verified weights, and feed one learner.
+
+Each actor has one round under way or waiting, and gets the next only when the learner takes that. So the queue holds
+at most `workers` rounds.
+"""
+
+import contextlib
+import copy
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from surefoot.config import references
+from surefoot.config.schema import Config
+from surefoot.errors import EnvError, SurefootError, UsageError
+from surefoot.policy.board import BoardBlueprint, BoardNetwork
+from surefoot.runs.checkpoints import Checkpoint
+from surefoot.training import sources
+from surefoot.training.devices import keep_freed_memory
+from surefoot.training.faults import Reporter
+from surefoot.training.scale import cluster, launch
+from surefoot.training.scale.ranks import Ranks
+from surefoot.training.selfplay.actor import Actor, Harvest
+from surefoot.training.selfplay.inference import BadNetwork
+from surefoot.training.selfplay.trainer import AlphaZero, Round
+
+MOST_DEATHS_IN_A_ROW = 3
+"""Of one actor, without a round in between. Whatever kills it will do so again."""
+
+
+class RemoteActor:
+    """An `Actor` in a process of its own. It returns errors, so that they arrive as they are."""
+
+    def __init__(self, config: Config, handed_over: dict[str, Any], blueprint: BoardBlueprint) -> None:
+        cluster.come_home()
+        keep_freed_memory()
+        torch.set_num_threads(config.threads or 1)
+        references.handed_over.update(handed_over)
+        self._config, self._network = config, BoardNetwork(blueprint)
+
+    def begin(self, seed: int) -> SurefootError | None:
+        try:
+            self._actor = Actor(sources.make_game(self._config), self._network, self._config, seed)
+            self._actor.restart()
+        except SurefootError as error:
+            return error
+        return None
+
+    def play(self, weights: dict[str, Any], resign_below: float) -> Harvest | Exception:
+        self._actor.set_weights({name: torch.tensor(array) for name, array in weights.items()}, resign_below)
+        try:
+            return self._actor.play(self._config.rollout_steps)
+        except (BadNetwork, SurefootError) as error:
+            return error
+
+
+@dataclass
+class Worker:
+    number: int
+    handle: Any = None
+    deaths: int = 0
+    """Since its last round."""
+    reply: Any = None
+    """Ray's reference to the answer that it owes."""
+    asked_at: float = 0.0
+    version: int | None = None
+    """Of the weights that it plays with; None while it starts."""
+
+
+class Fleet(AlphaZero):
+    def __init__(
+        self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
+    ) -> None:
+        if launch.outside_launcher():
+            raise UsageError("A Game spreads over Ray, not torchrun. Run it once, with workers and ray.address.")
+        if config.num_envs < config.workers:
+            raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
+        super().__init__(config, reporter, resumed, stack)
+        self._ray = stack.enter_context(cluster.connection(config.ray.address, config.workers))
+        self._workers = [Worker(number) for number in range(config.workers)]
+        stack.callback(lambda: [self._ray.kill(worker.handle) for worker in self._workers if worker.handle])
+        self._first_step = resumed.step if resumed else 0
+        self._version = self._rolled_back_at = self._age = self._replaced = 0
+        """A version is the number of rounds that the learner has taken."""
+
+    def prepare(self) -> list[str]:
+        notes = super().prepare()  # First, so that the actors on this machine find the search compiled.
+        for worker in self._workers:
+            self._hire(worker)
+        replies = [worker.reply for worker in self._workers]
+        if not self._ray.wait(replies, num_returns=len(replies), timeout=self._config.ray.timeout_seconds)[0]:
+            raise UsageError("No actor started within ray.timeout_seconds. Each needs `threads` CPUs of the cluster.")
+        return notes
+
+    def _hire(self, worker: Worker) -> None:
+        config = self._config
+        games = len(Ranks(worker.number, config.workers).share_of(config.num_envs))
+        on_gpu = config.device.startswith("cuda")
+        own = config.model_copy(update={"num_envs": games, "device": "cuda" if on_gpu else config.device})
+        # The Ray that surefoot starts has a CPU for each actor. On a cluster an actor must reserve its threads.
+        needs = {"num_cpus": config.threads if config.ray.address else 1, "num_gpus": config.ray.gpus * on_gpu}
+        remote = self._ray.remote(**needs)(RemoteActor)
+        worker.handle = remote.remote(own, references.handed_over_in(config), self.network.blueprint)
+        seed = sources.derive_seed(config.seed, "self-play", worker.number, self._first_step, self._replaced)
+        worker.reply, worker.version, worker.asked_at = worker.handle.begin.remote(seed), None, time.monotonic()
+
+    def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        """The actors' unfinished games are not saved."""
+        return super().load(state, same_env=False)
+
+    def _ask(self, worker: Worker) -> None:
+        """Between updates the learner's weights are always verified ones."""
+        playing = self.network if self._config.selfplay.gate is None else self.accepted.exact
+        weights = {name: tensor.cpu().numpy() for name, tensor in playing.state_dict().items()}
+        worker.reply = worker.handle.play.remote(weights, self._resign_below())
+        worker.version, worker.asked_at = self._version, time.monotonic()
+
+    def _next(self) -> tuple[Worker, Any]:
+        """Whoever answers first; but the learner waits for one whose weights would otherwise grow too old."""
+        settings, waiting = self._config.ray, sorted(self._workers, key=lambda worker: worker.asked_at)
+        oldest = self._version - settings.max_lag * len(waiting)
+        waiting = [each for each in waiting if each.version is not None and each.version <= oldest][:1] or waiting
+        patience = max(0.0, waiting[0].asked_at + settings.timeout_seconds - time.monotonic())
+        ready, _ = self._ray.wait([worker.reply for worker in waiting], timeout=patience)
+        worker = next(worker for worker in waiting if not ready or worker.reply in ready)
+        try:
+            # A copy, or the replay buffer's games would hold on to Ray's shared memory.
+            return worker, copy.deepcopy(self._ray.get(worker.reply, timeout=0))
+        except self._ray.exceptions.RayError as error:
+            return worker, error
+
+    def collect(self) -> Round | None:
+        worker, answer = self._next()
+        version = worker.version
+        if isinstance(answer, self._ray.exceptions.RayError):
+            return self._replace(worker, answer)
+        if isinstance(answer, SurefootError):
+            raise answer
+        if isinstance(answer, BadNetwork) and version is not None and version >= self._rolled_back_at:
+            self._roll_back(answer)
+        self._ask(worker)
+        if not isinstance(answer, Harvest) or version is None:
+            return None
+        self._age, self._version, worker.deaths = self._version - version, self._version + 1, 0
+        for incident in (*answer.incidents, *answer.faults):
+            incident.message += f" That was in actor {worker.number}."
+            incident.evidence["actor"] = worker.number
+        # What the learner spends in `collect` is waiting, whatever the actor did meanwhile.
+        answer.env_seconds = 0.0
+        return self.receive(answer)
+
+    def _roll_back(self, bad: BadNetwork) -> None:
+        """The other actors may still report the same weights, which must not halve the learning rate again."""
+        super()._roll_back(bad)
+        self._rolled_back_at = self._version = self._version + 1
+
+    def _replace(self, worker: Worker, error: Exception) -> None:
+        late = isinstance(error, TimeoutError)
+        what = f"Actor {worker.number} {'gave no answer within ray.timeout_seconds' if late else 'died'}"
+        worker.deaths, self._replaced = worker.deaths + 1, self._replaced + 1
+        if worker.deaths >= MOST_DEATHS_IN_A_ROW:
+            raise EnvError(f"{what}, {worker.deaths} times in a row. Ray says: {error}")
+        self._reporter.note(f"{what}, and another takes its place. Its unfinished games are lost.")
+        self._ray.kill(worker.handle)
+        self._hire(worker)
+
+    def learn(self, experience: Round, step: int) -> dict[str, float]:
+        return super().learn(experience, step) | {"actors/weight_age": self._age, "actors/replaced": self._replaced}
