@@ -25,10 +25,11 @@ CONFIG, SUMMARY, METRICS, LOCK = "config.yaml", "summary.json", "metrics.jsonl",
 _CONTENTS = ("checkpoints", "incidents", METRICS, "events.out.tfevents.*", CONFIG, SUMMARY)
 
 
-def default_path(source: str, fresh: bool) -> Path:
+def default_path(source: str, fresh: bool, suffix: str = "") -> Path:
     """`runs/NAME`, or with `fresh` the first of `runs/NAME`, `runs/NAME-2`, ... that does not exist."""
     last = re.split(r"[:/\\]", source.partition("#")[0].removesuffix(".yaml").removesuffix(".yml"))[-1]
     name = re.sub(r"[^\w.-]+", "-", last).strip("-.") or "run"
+    name += suffix
     paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return next(path for path in paths if not (fresh and path.exists()))
 

@@ -62,7 +62,7 @@ def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> 
 
 def default_threads(processes: int, env_workers: int = 0) -> int:
     """For each of so many processes on this machine."""
-    return max(1, min(_cores() // processes - env_workers, MAX_DEFAULT_THREADS))
+    return max(1, min(cores() // processes - env_workers, MAX_DEFAULT_THREADS))
 
 
 def is_game(config: Config) -> bool:
@@ -79,7 +79,7 @@ def _file_layers(path: Path, overrides: Mapping[str, Any]) -> list[layers.Layer]
     return [trainer_file.translate(values, path, layers.layer(overrides), make)]
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,0 +1,72 @@
+"""sweep.json: what a sweep has tried and what came of it, which is all that it needs to go on."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from surefoot.errors import UsageError
+from surefoot.guard.files import write_atomically
+
+FORMAT = 1
+LEDGER = "sweep.json"
+
+
+@dataclass
+class Outcome:
+    """Of training one seed up to one rung. It has `scores`, or else an `error`."""
+
+    seed: int
+    rung: int
+    scores: dict[str, float] = field(default_factory=dict)
+    incidents: int = 0
+    error: str | None = None
+    cause: str | None = None
+    """Of the numerical fault, if that was the error."""
+
+
+@dataclass
+class Trial:
+    number: int
+    settings: dict[str, Any]
+    status: str = "running"
+    """Or done, pruned, diverged or failed."""
+    rung: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def folder(self, seed: int) -> str:
+        return f"{self.number:03}-seed{seed}"
+
+    def at(self, rung: int) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.rung == rung]
+
+    def scores(self, metric: str, rung: int) -> list[float]:
+        return [outcome.scores[metric] for outcome in self.at(rung) if metric in outcome.scores]
+
+    def mean(self, metric: str, rung: int) -> float:
+        return fmean(self.scores(metric, rung))
+
+
+@dataclass
+class Ledger:
+    source: str
+    words: list[str]
+    rungs: list[float]
+    """The shares of a run after which it is scored."""
+    trials: list[Trial] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Ledger":
+        path = folder / LEDGER
+        try:
+            stored = json.loads(path.read_bytes())
+            if (found := stored.pop("format")) > FORMAT:
+                raise UsageError(f"{path} has format {found}; this surefoot reads up to {FORMAT}. Upgrade it.")
+            trials = [each | {"outcomes": [Outcome(**o) for o in each["outcomes"]]} for each in stored.pop("trials")]
+            return cls(**stored, trials=[Trial(**each) for each in trials])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"{path} is damaged ({error}). The runs beside it are not affected.") from None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / LEDGER, [json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode(), b"\n"])

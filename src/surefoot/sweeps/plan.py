@@ -1,0 +1,108 @@
+"""From the command line to a finished sweep. Everything that can be checked is, before anything is written."""
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from surefoot.config.schema import Config
+from surefoot.errors import UsageError
+from surefoot.runs.folder import RunFolder, default_path
+from surefoot.sweeps.hosts import Here, OnRay
+from surefoot.sweeps.ledger import LEDGER, Ledger
+from surefoot.sweeps.search import Goal, Grid, Optuna
+from surefoot.sweeps.space import Space
+from surefoot.sweeps.standings import BEST, standings, write_best
+from surefoot.sweeps.sweep import Sweep
+from surefoot.training import sources
+from surefoot.training.scale import cluster
+
+DEFAULT_TRIALS, MAX_TRIALS = 20, 10_000
+_RUNS = "[0-9][0-9][0-9]*-seed[0-9]*"
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None
+    trials: int | None
+    jobs: int | None
+    goal: Goal
+    ray: bool
+    resume: bool
+    force: bool
+
+
+def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
+    """Run a sweep to its end. The result is that of `surefoot sweep --json`."""
+    space, goal = Space.parse(words), options.goal
+    if not space.varied and len(space.seeds) < 2:
+        raise UsageError("Nothing varies. Give KEY=A,B or KEY=LOW..HIGH, as in algorithm.learning_rate=1e-3,3e-4.")
+    address = space.fixed.pop("ray.address", None)  # It says where the jobs go, and is none of their business.
+    config, *_ = (sources.configure(source, space.fixed | sample) for sample in space.samples())
+    trials = options.trials or (DEFAULT_TRIALS if space.ranges else space.grid_size)
+    if trials > MAX_TRIALS:
+        raise UsageError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Search with --trials N.")
+    search = Optuna(space, goal) if space.varied and (space.ranges or trials < space.grid_size) else Grid(space)
+    trials = min(trials, space.grid_size) if isinstance(search, Grid) else trials
+    folder = options.out or default_path(source, fresh=not (options.resume or options.force), suffix="-sweep")
+    fresh = Ledger(source, words, search.rungs if config.steps or config.minutes else Grid.rungs)
+    seeds = space.seeds or [config.seed]
+    _ledger(folder, fresh, options)
+    with contextlib.ExitStack() as stack:
+        host, jobs, threads = _host(config, space, options, address, trials * len(seeds), stack)
+        stack.enter_context(RunFolder(folder).locked())
+        if (ledger := _ledger(folder, fresh, options)) is fresh:
+            _clear(folder)
+        Sweep(folder, ledger, {"threads": threads} | space.fixed, seeds, search, goal, trials).run(host, jobs)
+        rows = standings(folder, ledger, goal)
+        chosen_threads = "threads" in (*space.fixed, *space.varied)
+        best = write_best(folder, rows[0], goal.metric, chosen_threads) if rows[0]["status"] == "done" else None
+    return {"path": str(folder), "metric": goal.metric, "best": best and str(best), "trials": rows}
+
+
+def _ledger(folder: Path, fresh: Ledger, options: Options) -> Ledger:
+    """The stored one, if the sweep is to go on from it; else `fresh`, if that would overwrite nothing unasked."""
+    if options.resume and options.force:
+        raise UsageError("Give --resume or --force, not both.")
+    if not (folder / LEDGER).exists():
+        if taken := [*RunFolder(folder).contents(), *folder.glob(_RUNS), *folder.glob(BEST)]:
+            raise UsageError(f"--out {folder} is not a sweep, and holds {taken[0].name}. Give another folder.")
+        return fresh
+    if options.force:
+        return fresh
+    if not options.resume:
+        raise UsageError(f"--out {folder} holds another sweep. Add --resume to go on, or --force to replace it.")
+    stored = Ledger.read(folder)
+    if (stored.source, stored.words) != (fresh.source, fresh.words) or len(stored.rungs) != len(fresh.rungs):
+        kind = "a search" if len(stored.rungs) > 1 else "a grid"
+        raise UsageError(f"{folder} holds {kind} over: {stored.source} {' '.join(stored.words)}. Give another --out.")
+    for trial in stored.trials:
+        if any(each.scores and options.goal.metric not in each.scores for each in trial.outcomes):
+            raise UsageError(f"--metric {options.goal.metric} is not among the scores in {folder / LEDGER}.")
+        if trial.status == "failed":  # Unlike a divergence, that may have been the machine's doing.
+            trial.status, trial.outcomes = "running", [each for each in trial.outcomes if not each.error]
+    return stored
+
+
+def _clear(folder: Path) -> None:
+    for run in folder.glob(_RUNS):
+        shutil.rmtree(run)
+    (folder / BEST).unlink(missing_ok=True)
+
+
+def _host(
+    config: Config, space: Space, options: Options, address: str | None, runs: int, stack: contextlib.ExitStack
+) -> tuple[Here | OnRay, int, int]:
+    """Where the jobs run, how many at once, and the threads of each."""
+    threads, on_gpu = space.fixed.get("threads"), config.device.startswith("cuda")
+    cpus = config.workers * ((threads or 1) + config.env_workers)
+    gpus = (config.ray.gpus if config.workers == 1 else config.workers) * on_gpu
+    if address:
+        ray = stack.enter_context(cluster.connection(address, 0))
+        jobs = options.jobs or max(1, int(ray.cluster_resources().get("CPU", 0)) // cpus)
+        return OnRay(ray, cpus, gpus), jobs, threads or 1
+    sources.require_device(config.device)
+    jobs = min(runs, options.jobs or (1 if on_gpu else max(1, sources.cores() // cpus)))
+    host = OnRay(stack.enter_context(cluster.connection(None, jobs)), 1, gpus) if options.ray else Here()
+    return host, jobs, threads or sources.default_threads(jobs * config.workers, config.env_workers)
