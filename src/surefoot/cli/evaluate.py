@@ -39,10 +39,12 @@ def _as_text(result: dict[str, Any]) -> str:
     lines = [
         f"{result['group']}{against}, at step {result['step']:,}: {result['episodes']:,} episodes, {manner} actions"
     ]
-    scores = {"return": result["return"], "length": result["length"], **result["metrics"]}
+    whole = {name: mean for name, mean in result["metrics"].items() if "/" not in name}
+    scores = {"return": result["return"], "length": result["length"], **whole}
     for name, mean in scores.items():
         low, high = map(number, result["intervals"][name])
         lines.append(f"  {name:{max(map(len, scores))}}  {number(mean):>9}   95% interval {low} to {high}")
+    lines += _by_part({name: number(mean) for name, mean in result["metrics"].items() if name not in whole})
     if "records" in result:
         lines.append(f"The games are in {result['records']}")
     if result["cut_episodes"]:
@@ -52,3 +54,13 @@ def _as_text(result: dict[str, Any]) -> str:
     if result["unfinished_episodes"]:
         lines.append(f"{result['unfinished_episodes']:,} episodes had not ended at eval.max_steps, and were stopped.")
     return "\n\n".join([*result.get("transcripts", ()), "\n".join(lines)])
+
+
+def _by_part(cells: dict[str, str]) -> list[str]:
+    """Metrics named PART/METRIC, such as `hotel/success`, as a table with a column for each part."""
+    names = [name.split("/", 1) for name in cells]
+    parts, metrics = (list(dict.fromkeys(name[axis] for name in names)) for axis in (0, 1))
+    rows = [["", *parts], *([metric, *(cells.get(f"{part}/{metric}", "-") for part in parts)] for metric in metrics)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    return ["", *table] if cells else []

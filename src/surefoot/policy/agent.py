@@ -1,5 +1,6 @@
 """What `surefoot.load` returns: a trained policy that acts on raw observations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,12 @@ from surefoot.policy.network import Inputs, Policy
 class Agent:
     """Takes observations as the env gives them, one or a batch, and returns members of its action space."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, conversations: Callable[..., Any] | None = None) -> None:
+        """`conversations` is the env's method of that name, taking the options as keyword arguments."""
         self._policy = policy
+        self._conversations = conversations
+        self._openers: dict[str, Callable[[Agent], Any]] = {}
+        """By their options, since each has read the task's files."""
         self._device = policy.head.weight.device
         self._memory: torch.Tensor | None = None
         self.observation_space = policy.blueprint.observation_space
@@ -51,6 +56,14 @@ class Agent:
         return policy.actions.layout.decode(action if is_batch else action[0])
 
     __call__ = act
+
+    def converse(self, **options: Any) -> Any:
+        """A new conversation, with a memory of its own. `options` take the place of the run's `env.*` keys."""
+        if self._conversations is None:
+            raise UsageError("This policy has no conversations. Give act() an observation.")
+        if (key := repr(options)) not in self._openers:
+            self._openers[key] = self._conversations(**options)
+        return self._openers[key](Agent(self._policy))
 
     def _allowed(self, masks: Any) -> torch.Tensor:
         actions = self._policy.actions

@@ -67,7 +67,7 @@ class Evaluator:
         self._lineup = _against(env, lineup, self._team, config)
         self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report)
         self._told = env.keep_transcripts() if config.eval.transcripts else []
-        self._transcripts: list[str] = []
+        self._transcripts: dict[int, str] = {}
         self._start = trees.clone(self._collector.state_dict())
 
     def __call__(self) -> dict[str, Any]:
@@ -85,23 +85,24 @@ class Evaluator:
         collector.restart()
         wanted = np.bincount(np.arange(settings.episodes) % self._env.num_envs, minlength=self._env.num_envs)
         columns: dict[str, list[float]] = defaultdict(list)
-        self._transcripts = []
+        self._transcripts, played = {}, np.zeros_like(wanted)
         while wanted.any():
             episodes = collector.collect(self._lineup).episodes
-            self._take_transcripts(episodes, wanted.copy())
+            self._take_transcripts(episodes, played)
             self._take(episodes, wanted, columns)
             if (overdue := collector.log.running[:, 0] >= settings.max_steps).any():
                 columns["unfinished"] += [1.0] * self._take(collector.log.under_way(overdue), wanted, columns)
                 collector.restart(overdue)
         return columns
 
-    def _take_transcripts(self, episodes: Episodes, wanted: np.ndarray) -> None:
-        """Those of the episodes that count, in the order in which they ended."""
+    def _take_transcripts(self, episodes: Episodes, played: np.ndarray) -> None:
+        """Those of the first episodes to begin, counted across the envs. The first to end would be the short ones."""
+        settings = self._config.eval
         for env in episodes.env[~episodes.cut] if self._told else ():
-            text = self._told[env].pop(0)
-            if wanted[env] > 0 and len(self._transcripts) < self._config.eval.transcripts:
-                self._transcripts.append(text)
-            wanted[env] -= 1
+            text, number = self._told[env].pop(0), int(played[env] * len(played) + env)
+            if number < min(settings.transcripts, settings.episodes):
+                self._transcripts[number] = text
+            played[env] += 1
 
     def _take(self, episodes: Episodes, wanted: np.ndarray, columns: dict[str, list[float]]) -> int:
         found = {"return": episodes.returns[self._group], "length": episodes.length, "cut": episodes.cut}
@@ -131,5 +132,5 @@ class Evaluator:
             "group": self._group,
             "greedy": self._config.eval.greedy,
             "opponent": self._config.eval.opponent if len(self._env.teams) > 1 else None,
-            **({"transcripts": self._transcripts} if self._told else {}),
+            **({"transcripts": [text for _, text in sorted(self._transcripts.items())]} if self._told else {}),
         }

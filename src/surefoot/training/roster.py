@@ -1,11 +1,18 @@
 """Which policies a run has, and how they are built and loaded."""
 
-from typing import Literal
+import functools
+from typing import Any, Literal
 
+import torch
+
+from surefoot import tasks
+from surefoot.config import layers
+from surefoot.config.fields import validate
 from surefoot.config.schema import Config, PolicySettings
 from surefoot.envs.batch import BatchEnv, Group
 from surefoot.envs.spaces import ActionLayout, ObservationLayout
 from surefoot.errors import UsageError, did_you_mean
+from surefoot.policy.agent import Agent
 from surefoot.policy.network import Blueprint, Policy
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 
@@ -54,7 +61,7 @@ def initialise(policies: dict[str, Policy], config: Config, resumed: Checkpoint 
                 raise UsageError(f"{key}={path}: {error}") from None
 
 
-def copy_weights(policy: Policy, checkpoint: Checkpoint, name: str) -> None:
+def copy_weights(policy: torch.nn.Module, checkpoint: Checkpoint, name: str) -> None:
     weights, ours = checkpoint.weights(name), policy.state_dict()
     for key in [*ours, *weights]:
         there, here = (list(found[key].shape) if key in found else "absent" for found in (weights, ours))
@@ -103,3 +110,16 @@ def load_policy(checkpoint: Checkpoint, name: str, device: str = "cpu", plays: G
     policy = Policy(blueprint, device)
     copy_weights(policy, checkpoint, name)
     return policy
+
+
+def load_agent(checkpoint: Checkpoint, group: str | None, device: str) -> Agent:
+    policy = load_policy(checkpoint, checkpoint.record["groups"][main_group(checkpoint, group)], device)
+    return Agent(policy, functools.partial(_conversations, checkpoint.record["state"]["env"]))
+
+
+def _conversations(stored: dict[str, Any], /, **options: Any) -> Any:
+    """`stored` holds the `source` and `env` of the run."""
+    kind = tasks.env_class(stored["source"]) if stored["source"] in tasks.presets() else None
+    if kind is None or not hasattr(kind, "conversations"):
+        raise UsageError(f"{stored['source']} has no conversations. Give act() an observation.")
+    return kind.conversations(validate(kind.Options, stored["env"] | layers.layer(options), "env."))

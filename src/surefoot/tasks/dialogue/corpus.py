@@ -50,7 +50,9 @@ def open_corpus(data: str | None, split: str | None, evaluation: bool) -> Corpus
     if not training:
         raise UsageError(f"There is no {folder / 'train'}.json, train.json.zip, val.json or val.json.zip to train on.")
     if evaluation:
-        return _read(training, database, f"The goals are drawn like those in {training}. For real ones, set env.split.")
+        return _read(
+            training, database, f"Without env.split, the goals are not real, but drawn like those in {training}."
+        )
     why = "" if training.name.startswith("train") else ", as there is no train split"
     return _read(training, database, f"Training on {training}{why}.")
 

@@ -100,7 +100,9 @@ class DialogueEnv(BatchEnv):
 
     def demonstrations(self, group: Group) -> Demonstrations | None:
         corpus = self._corpus
-        return recordings.demonstrate(corpus.recordings, corpus.database) if corpus.recordings else None
+        if not (corpus.recordings and self._model):
+            return None
+        return recordings.demonstrate(corpus.recordings, corpus.database, self._model)
 
     def keep_transcripts(self) -> list[list[str]]:
         self._transcripts = [[] for _ in range(self.num_envs)]

@@ -83,15 +83,16 @@ class GoalModel:
     def __init__(self, examples: Sequence[Goal], database: Database) -> None:
         self._database, random = database, Random(0)
         seen = {wish.domain for goal in examples for wish in goal}
+        self.unseen = [name for name in DOMAINS if name not in seen]
         count = max(1, round(UNSEEN_SHARE * len(examples)))
-        added = [(plain_wish(name, database, random),) for name in DOMAINS if name not in seen for _ in range(count)]
+        added = [(plain_wish(name, database, random),) for name in self.unseen for _ in range(count)]
         goals = [*examples, *added]
         self._orders = [[wish.domain for wish in goal] for goal in goals]
         self._habits = {name: _Habits([w for goal in goals for w in goal if w.domain == name]) for name in DOMAINS}
 
-    def draw(self, random: Random) -> Goal:
+    def draw(self, random: Random, domains: Sequence[str] = ()) -> Goal:
         wishes: dict[str, Wish] = {}
-        for name in random.choice(self._orders):
+        for name in domains or random.choice(self._orders):
             wishes[name] = self._ride(wishes, random) if name == "Taxi" else self._wish(name, wishes, random)
         return tuple(wishes.values())
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from random import Random
 
 import numpy as np
 
@@ -9,9 +10,13 @@ from surefoot.envs.batch import Demonstrations
 from surefoot.envs.spaces import VECTOR
 from surefoot.tasks.dialogue.acts import BIT, DOMAINS, GENERAL, USER_LABELS, Act, Label
 from surefoot.tasks.dialogue.database import Database
+from surefoot.tasks.dialogue.dialogue import Dialogue
+from surefoot.tasks.dialogue.goals import GoalModel
 from surefoot.tasks.dialogue.multiwoz import Recording, Turn
+from surefoot.tasks.dialogue.scripted import rule_policy
 from surefoot.tasks.dialogue.tracker import FEATURES, Tracker
 
+STAND_INS = 50
 _USER_ACTS = {label[:3] for label in USER_LABELS}
 
 
@@ -34,19 +39,31 @@ class _Tally:
         return f"{counts}, which have no label. The commonest: {commonest}." if commonest else f"{counts}."
 
 
-def demonstrate(recordings: Iterable[Recording], database: Database) -> Demonstrations:
-    users, systems = _Tally("user"), _Tally("system")
-    decisions = [
-        (number, *decision)
-        for number, recording in enumerate(recordings)
-        for decision in _decisions(recording, database, users, systems)
-    ]
+def demonstrate(recordings: Iterable[Recording], database: Database, model: GoalModel) -> Demonstrations:
+    """The rule policy stands in for domains that no recording has: their acts would be unlearned, and never explored."""
+    users, systems, random = _Tally("user"), _Tally("system"), Random(0)
+    played = [_decisions(recording, database, users, systems) for recording in recordings]
+    goals = [model.draw(random, [domain]) for domain in model.unseen for _ in range(STAND_INS)]
+    played += [_by_rule(Dialogue(goal, database, random, extra_cost=0)) for goal in goals]
+    decisions = [(number, *decision) for number, dialogue in enumerate(played) for decision in dialogue]
     observations = np.zeros((len(decisions), len(FEATURES)), np.float32)
     action = np.zeros((len(decisions), len(BIT)), np.uint8)
     for row, (_, columns, bits) in enumerate(decisions):
         observations[row, columns], action[row, bits] = 1, 1
     episode = np.array([number for number, _, _ in decisions])
-    return Demonstrations({VECTOR: observations}, action, episode, notes=[str(systems), str(users)])
+    notes = [str(systems), str(users)]
+    if goals:
+        notes.append(
+            f"No goal has {' or '.join(model.unseen)}, so the rule policy shows {STAND_INS} dialogues of each."
+        )
+    return Demonstrations({VECTOR: observations}, action, episode, notes=notes)
+
+
+def _by_rule(dialogue: Dialogue) -> Iterator[tuple[list[int], list[int]]]:
+    while not dialogue.verdicts:
+        bits = rule_policy(dialogue.tracker)
+        yield dialogue.tracker.columns(), bits
+        dialogue.step(bits)
 
 
 def _decisions(
