@@ -30,6 +30,7 @@ class Go(Game):
         self.board = rules.new_board(options.size, options.score_weight)
         self.pass_action = self.size**2
         self.actions, self.max_moves = self.pass_action + 1, self.board.max_moves
+        self.render_fps = max(1.6, self.size**2 / 16)
 
     def advance(self, positions: Positions, actions: np.ndarray) -> None:
         flat = positions.planes.reshape(len(actions), rules.PLANES, -1)
@@ -90,6 +91,11 @@ class Go(Game):
         """No pass and nothing on the edge, which would decide too many games before the players had moved."""
         inside = np.pad(np.ones((self.size - 2, self.size - 2), bool), 1)
         return self.legal(state) & np.append(inside, False)
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        from surefoot.tasks.go.drawing import draw
+
+        return draw(self, state)
 
     def play_engine(
         self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path

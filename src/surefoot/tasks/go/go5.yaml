@@ -1,6 +1,8 @@
-# Go on 5x5 by AlphaZero with Gumbel search.
-steps: 1500000
+# Go on 5x5 by AlphaZero with Gumbel search. Minutes on a laptop.
+steps: 300000
 env:
   size: 5
 algorithm:
   name: alphazero
+selfplay:
+  reuse: 6

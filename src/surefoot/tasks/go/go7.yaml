@@ -1,6 +1,9 @@
-# Go on 7x7 by AlphaZero with Gumbel search.
-steps: 1500000
+# Go on 7x7 by AlphaZero with Gumbel search. An hour or two on a laptop.
+steps: 2000000
 env:
   size: 7
 algorithm:
   name: alphazero
+selfplay:
+  reuse: 6
+  replay_size: 200000

@@ -1,0 +1,116 @@
+"""Go's targets. Run it from the repository's root; `rules` and `strength` need GNU Go.
+
+python -m benchmarks.go rules                        1,000 random games beside GNU Go, and 1,000 beside sgfmill
+python -m benchmarks.go search                       simulations per second on 9x9, on one thread
+python -m benchmarks.go compute                      what each preset's self-play costs
+python -m benchmarks.go strength RUN LEVEL [GAMES]   a run against random play, and against GNU Go at that level
+"""
+
+import contextlib
+import statistics
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+import torch
+
+import surefoot
+from surefoot.envs.game import describe, random_opening
+from surefoot.search.searcher import Searcher
+from surefoot.tasks.go.gtp_client import Opponent
+from surefoot.training import sources
+from surefoot.training.devices import keep_freed_memory
+from surefoot.training.selfplay.inference import Inference
+from surefoot.training.selfplay.networks import build_network
+from tests.games import GNU_GO, go, indifferent
+from tests.tasks.go.oracles import compare_with_gnu_go, compare_with_sgfmill
+
+BATCH, SIMULATIONS, ROUNDS = 128, 32, 15
+
+
+def rules():
+    """The comparisons raise at the first difference."""
+    random, sizes = np.random.default_rng(0), {5: 600, 7: 250, 9: 140, 13: 8, 19: 2}
+    with contextlib.closing(Opponent(f"{GNU_GO} --mode gtp --positional-superko", 60)) as engine:
+        moves = sum(compare_with_gnu_go(go(size), random, engine) for size in Counter(sizes).elements())
+    print(f"GNU Go agrees on {moves:,} positions, from these numbers of games by size: {sizes}", flush=True)
+    sizes = {5: 850, 7: 120, 9: 30}
+    repetitions = sum(compare_with_sgfmill(go(size), random) for size in Counter(sizes).elements())
+    print(f"sgfmill agrees on {sizes}, in which {repetitions:,} moves were refused as repetitions")
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def midgames(game, count):
+    """Positions from the start of a game to a full board."""
+    random, states = np.random.default_rng(0), np.stack([game.start() for _ in range(count)])
+    for state in states:
+        random_opening(game, state, random.integers(game.size**2), random, game.legal)
+    return states
+
+
+def search():
+    """The network alone gets the batch size at which it is fastest. Only positions that it evaluates count."""
+    config = sources.configure("go9", {"network.blocks": 4, "network.channels": 32})
+    game, random = sources.make_game(config), np.random.default_rng(0)
+    states = midgames(game, BATCH)
+    for method in ("gumbel", "puct"):
+        settings = config.search.model_copy(update={"method": method})
+        bare = Searcher(game, indifferent(game), settings, SIMULATIONS)
+        each = statistics.median(seconds(bare, states, random) for _ in range(ROUNDS))
+        print(f"{method}, no network: {BATCH * SIMULATIONS / each:,.0f} simulations/s")
+        for precision in ("float32", "bfloat16"):
+            network, sizes = Inference(build_network(game, config, None), "cpu", precision), []
+
+            def counted(planes, network=network, sizes=sizes):
+                sizes.append(len(planes))
+                return network(planes)
+
+            full, planes, rows = Searcher(game, counted, settings, SIMULATIONS), describe(game, states).planes, []
+            for _ in range(ROUNDS):
+                sizes.clear()
+                each = seconds(full, states, random)
+                batches = [np.tile(planes, (copies, 1, 1, 1)) for copies in (1, 8)]
+                alone = [1024 / sum(seconds(network, part) for _ in range(1024 // len(part))) for part in batches]
+                rows.append([BATCH * SIMULATIONS / each, sum(sizes) / each, *alone])
+            simulations, positions, *alone = np.median(rows, 0)
+            print(
+                f"{method}, 4 x 32 in {precision}: {simulations:,.0f} simulations/s, {positions:,.0f} positions/s, "
+                f"{positions / max(alone):.0%} of the network's {max(alone):,.0f}"
+            )
+
+
+def compute():
+    print("| preset | weights | positions/s | moves/s | CPU-hours of self-play |")
+    for preset in ("go5", "go7", "go9", "go19"):
+        config = sources.configure(preset, {})
+        game = sources.make_game(config)
+        network = build_network(game, config, None)
+        planes = describe(game, midgames(game, 8 if preset == "go19" else BATCH)).planes
+        inference = Inference(network, "cpu", config.search.precision)
+        rate = len(planes) / statistics.median(seconds(inference, planes) for _ in range(5))
+        moves, weights = rate / (config.search.simulations + 1), sum(map(torch.numel, network.parameters()))
+        print(f"| {preset} | {weights:,} | {rate:,.0f} | {moves:,.2f} | {config.steps / moves / 3600:,.2f} |")
+
+
+def strength(run, level, games=40):
+    gnu_go = f"gtp:{GNU_GO} --mode gtp --chinese-rules --level {level} --seed 1"
+    for opponent, episodes in (("random", 400), (gnu_go, int(games))):
+        result = surefoot.evaluate(run, opponent=opponent, episodes=episodes, threads=1)
+        print(f"{opponent}, {episodes} games, {result['simulations']} simulations")
+        for name, value in result["metrics"].items():
+            print(f"  {name} {value:.3f}  {np.round(result['intervals'][name], 3)}", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (rules, search, compute, strength)}
+    if len(sys.argv) < 2 or sys.argv[1] not in parts:
+        sys.exit(__doc__)
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    parts[sys.argv[1]](*sys.argv[2:])
