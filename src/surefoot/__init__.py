@@ -14,6 +14,7 @@ _PUBLIC = {
     "resume": "surefoot.training.api",
     "evaluate": "surefoot.training.api",
     "export": "surefoot.training.export",
+    "render": "surefoot.training.render",
     "load": "surefoot.training.api",
     "watch": "surefoot.guard",
     "parallel_env": "surefoot.tasks.pettingzoo",

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from surefoot import __version__
-from surefoot.cli import check, episodes, evaluate, explain, export, gtp, replay, resume, sweep, train, watch
+from surefoot.cli import check, episodes, evaluate, explain, export, gtp, render, replay, resume, sweep, train, watch
 from surefoot.errors import SurefootError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -13,6 +13,7 @@ app.command()(train.train)
 app.command()(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command()(sweep.sweep)
+app.command()(render.render)
 app.command()(export.export)
 app.command()(gtp.gtp)
 app.command()(episodes.episodes)

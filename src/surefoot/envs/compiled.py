@@ -1,6 +1,6 @@
 """The base of the built-in simulators: a `BatchEnv` whose rules the launcher compiles."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -34,6 +34,9 @@ class CompiledEnv(BatchEnv):
     """A new episode. They leave rewards, flags and metrics alone, which still describe the step before."""
     scripted_phases: tuple[Rule, ...] = ()
     """Write the scripted player's actions."""
+    render_fps: float
+    """Steps in a second of film."""
+    _drawing: Callable[[], Any] | None = None
 
     def __init__(self, setup: Setup, groups: Sequence[Group], **contract: Any) -> None:
         on_gpu = setup.device.startswith("cuda")
@@ -113,6 +116,14 @@ class CompiledEnv(BatchEnv):
         if not self.scripted_phases:
             super().play_scripted(group)
         self.launch(self.scripted_phases, agents=self._agents[group.name])
+
+    def drawing(self) -> Callable[[], Any]:
+        """A function that draws the first env's latest step, as a picture [H, W, 3] or as a list of them."""
+        raise UsageError(f"{type(self).__name__} has no drawing.")
+
+    def render(self) -> Any:
+        self._drawing = self._drawing or self.drawing()
+        return self._drawing()
 
     def state_dict(self) -> dict[str, Any]:
         return {"streams": self.streams, **{name: getattr(self.s, name) for name in self._saved}}

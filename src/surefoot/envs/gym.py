@@ -1,5 +1,6 @@
 """Gymnasium envs as a `BatchEnv`: a list of single ones, stepped here, or a `VectorEnv` in any autoreset mode."""
 
+import contextlib
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -47,6 +48,20 @@ def set_attributes(envs: Sequence[Any], options: Mapping[str, float]) -> None:
         setattr(env, name, options[name])
 
 
+def picture_of(env: Any) -> Any:
+    """What a Gymnasium or PettingZoo env renders, as pixels or else as text, whichever mode it was made with."""
+    inner, listed = env.unwrapped, env.metadata.get("render_modes") or ["rgb_array"]
+    if mode := next((mode for mode in ("rgb_array", "ansi") if mode in listed), None):
+        if getattr(inner, "render_mode", None) != mode:
+            inner.render_mode = mode
+        with contextlib.suppress(NotImplementedError):
+            return env.render()
+    raise UsageError(
+        f"{type(inner).__name__} does not render to a picture or to text. Give it a method render() that returns "
+        'a NumPy array of uint8 [height, width, 3], and metadata["render_modes"] = ["rgb_array"].'
+    )
+
+
 class _SingleAgent(BatchEnv):
     def __init__(self, num_envs: int, observations: spaces.Space, actions: spaces.Space, masked: bool) -> None:
         self.agent = Group("agent", 1, observations, actions, masked)
@@ -82,6 +97,7 @@ class GymEnvs(_SingleAgent):
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, masked)
         self._plain_choice = isinstance(self.agent.action_space, spaces.Discrete)
         self._suspects = Suspects()
+        self.render_fps = envs[0].metadata.get("render_fps")
 
     def _observe(self, index: int, observation: Any, info: dict[str, Any]) -> None:
         self._write(self.agent.observations, index, observation)
@@ -89,12 +105,10 @@ class GymEnvs(_SingleAgent):
             method = self._mask_methods[index]
             self._write_mask(index, method() if method else _mask_in(observation, info))
 
-    def _restart(self, index: int) -> None:
-        self._observe(index, *(self._fresh.pop(index, None) or self.envs[index].reset()))
-
     def reset(self, mask: Array = None) -> None:
         for index in range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist():
-            self._restart(index)
+            self._suspects.env = index
+            self._observe(index, *(self._fresh.pop(index, None) or self.envs[index].reset()))
 
     def _actions(self) -> Sequence[Any]:
         rows, layout = self.agent.action[:, 0], self.agent.action_layout
@@ -112,7 +126,7 @@ class GymEnvs(_SingleAgent):
     def _step(self) -> None:
         reward = self.agent.reward[:, 0]
         vectors = self.agent.observation[:, 0] if self._is_vector and not self.agent.masked else None
-        self.terminated[:] = self.truncated[:] = False
+        self.terminated[:] = self.truncated[:] = any_ended = False
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             self._suspects.env = index
             observation, earned, terminated, truncated, info = env.step(action)
@@ -121,11 +135,16 @@ class GymEnvs(_SingleAgent):
                 self.terminated[index], self.truncated[index] = terminated, truncated
                 self._write(self.agent.final_observations, index, observation)
                 record_metrics(self, index, info)
-                self._restart(index)
+                any_ended = True
             elif vectors is not None:  # The usual case, without the calls.
                 vectors[index] = observation
             else:
                 self._observe(index, observation, info)
+        if any_ended:
+            self.reset(self.terminated | self.truncated)
+
+    def render(self) -> Any:
+        return picture_of(self.envs[0])
 
     def set_options(self, options: dict[str, float]) -> None:
         set_attributes(self.envs, options)
@@ -160,6 +179,7 @@ class GymVectorEnv(_SingleAgent):
         masked = _mask_in(*self._fresh) is not None
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, masked)
         self._sitting_out = np.zeros(env.num_envs, bool)
+        self.render_fps = env.metadata.get("render_fps")
 
     def _observe(self, observation: Any, info: dict[str, Any], where: np.ndarray) -> None:
         masks = _mask_in(observation, info) if self.agent.masked else None
@@ -204,6 +224,12 @@ class GymVectorEnv(_SingleAgent):
             self.agent.acting[ended] = False
         elif self.mode == AutoresetMode.DISABLED and ended.any():
             self.reset(ended)
+
+    def render(self) -> Any:
+        if isinstance(inner := self.env.unwrapped, SyncVectorEnv):
+            return picture_of(inner.envs[0])
+        pictures = picture_of(self.env)
+        return None if pictures is None else pictures[0]
 
     def close(self) -> None:
         self.env.close()

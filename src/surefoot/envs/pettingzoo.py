@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.batch import Array, BatchEnv, Group
-from surefoot.envs.gym import record_metrics, set_attributes
+from surefoot.envs.gym import picture_of, record_metrics, set_attributes
 from surefoot.envs.spaces import MASK_KEY
 from surefoot.errors import EnvError, UsageError, did_you_mean
 
@@ -96,6 +96,7 @@ class PettingZooEnvs(BatchEnv):
         groups = _form_groups(envs[0], teams, masked)
         super().__init__(len(envs), list(groups), state_size=_state_size(envs[0]))
         self._seats = {agent: (group, seat) for group, agents in groups.items() for seat, agent in enumerate(agents)}
+        self.render_fps = envs[0].metadata.get("render_fps")
 
     def _seat(self, agent: Hashable) -> tuple[Group, int]:
         if agent not in self._seats:
@@ -140,6 +141,10 @@ class PettingZooEnvs(BatchEnv):
             group.reward[:], group.terminated[:], group.truncated[:] = 0, False, False
         for index in range(self.num_envs):
             self._step_one(index)
+        self.reset(self.terminated | self.truncated)
+
+    def render(self) -> Any:
+        return picture_of(self.envs[0])
 
     def _step_one(self, index: int) -> None:
         env = self.envs[index]
@@ -166,7 +171,6 @@ class PettingZooEnvs(BatchEnv):
         if over:
             last_infos = [info for info in infos.values() if isinstance(info, Mapping)]
             record_metrics(self, index, {key: value for info in last_infos for key, value in info.items()})
-            self._restart(index)
         else:
             self._observe(index, observations, infos)
 

@@ -8,6 +8,7 @@ from surefoot.config.fields import Count, Settings
 from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
 from surefoot.tasks.cartpole import rules
+from surefoot.tasks.cartpole.drawing import Drawing
 
 
 class CartPoleOptions(Settings):
@@ -19,6 +20,7 @@ class CartPole(CompiledEnv):
     step_phases = (rules.push, rules.judge, rules.observe)
     reset_phases = (rules.place, rules.observe)
     scripted_phases = (rules.balance,)
+    render_fps = 50
 
     def __init__(self, options: CartPoleOptions, setup: Setup) -> None:
         bound = np.array([2 * rules.MAX_POSITION, np.inf, 2 * rules.MAX_ANGLE, np.inf], np.float32)
@@ -37,3 +39,6 @@ class CartPole(CompiledEnv):
             env_truncated=self.truncated,
         )
         self.bind(arrays, rules.Constants(options.episode_length), saved=("cart", "time"))
+
+    def drawing(self) -> Drawing:
+        return Drawing(self.s)

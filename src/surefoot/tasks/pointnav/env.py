@@ -11,6 +11,7 @@ from gymnasium import spaces
 from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
 from surefoot.tasks.pointnav import rules, trail
+from surefoot.tasks.pointnav.drawing import Drawing
 from surefoot.tasks.pointnav.episodes import Listed
 from surefoot.tasks.pointnav.options import PointNavOptions
 from surefoot.tasks.pointnav.terrain import node_spacing
@@ -41,6 +42,7 @@ def observation_space(options: PointNavOptions) -> spaces.Dict:
 class PointNav(CompiledEnv):
     Options = PointNavOptions
     scripted_phases = (rules.follow,)
+    render_fps = 16
 
     def __init__(self, options: PointNavOptions, setup: Setup) -> None:
         super().__init__(setup, [Group("agent", 1, observation_space(options), spaces.Discrete(4))], metrics=METRICS)
@@ -90,6 +92,9 @@ class PointNav(CompiledEnv):
         # A saved pose could lie off the new map, and the rules check no index.
         logging.getLogger("surefoot").warning("The maps or episodes have changed, so those under way start afresh.")
         self.reset()
+
+    def drawing(self) -> Drawing:
+        return Drawing(self.s, self.o, self.plans)
 
     def listed(self, episode: int) -> Listed:
         """An episode in the world's frame, as a file would give it."""

@@ -71,8 +71,8 @@ class Terrain:
     def on_large_islands(self) -> np.ndarray:
         """The nodes of islands that reach 1.5 m from their centre, which is how Habitat measures them."""
         points = self.position(np.arange(len(self)))
-        centres = np.stack([np.bincount(self.island, axis) for axis in points.T], axis=1)
-        centres = centres / np.bincount(self.island)[:, None]
+        sums = np.stack([np.bincount(self.island, axis) for axis in points.T], axis=1)
+        centres = sums / np.bincount(self.island)[:, None]
         far_out = np.hypot(*(points - centres[self.island]).T) >= MIN_ISLAND_RADIUS
         return np.flatnonzero(np.bincount(self.island, far_out)[self.island])
 

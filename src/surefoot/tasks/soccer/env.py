@@ -10,6 +10,7 @@ from surefoot.config.fields import Count, NonNegative, Settings
 from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
 from surefoot.tasks.soccer import rules, scripted, senses
+from surefoot.tasks.soccer.drawing import Drawing
 
 SHAPING = ("ball_touch", "ball_progress", "ball_approach")
 
@@ -27,6 +28,7 @@ class SoccerOptions(Settings):
 class Soccer(CompiledEnv):
     Options = SoccerOptions
     scripted_phases = (scripted.play_scripted,)
+    render_fps = 10
 
     def __init__(self, options: SoccerOptions, setup: Setup) -> None:
         observations: spaces.Space
@@ -70,3 +72,6 @@ class Soccer(CompiledEnv):
         shaping = {name: 0.0 if setup.evaluation else getattr(options, name) for name in SHAPING}
         constants = rules.Constants(max_ticks=options.max_ticks, **shaping)
         self.bind(arrays, constants, saved=(*motion, *facing, "touching", "ticks", "touches"))
+
+    def drawing(self) -> Drawing:
+        return Drawing(self.s)

@@ -12,6 +12,7 @@ from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
 from surefoot.envs.streams import new_streams
 from surefoot.tasks.tag import continuous_rules as rules
+from surefoot.tasks.tag.drawing import Drawing
 
 MAX_TEAM = 10_000
 _STARTS = ("starting_location_x", "starting_location_y", "starting_directions")
@@ -79,6 +80,7 @@ def _levels(low: float, high: float, count: int) -> np.ndarray:
 class Tag(CompiledEnv):
     Options = TagOptions
     scripted_phases = (rules.chase_or_flee,)
+    render_fps = 6.25
 
     def __init__(self, options: TagOptions, setup: Setup) -> None:
         agents = options.num_taggers + options.num_runners
@@ -120,3 +122,6 @@ class Tag(CompiledEnv):
         )
         constants = rules.Constants(**options.model_dump(include=set(rules.Constants._fields)))
         self.bind(arrays, constants, saved=(*body, "time", "tagged"))
+
+    def drawing(self) -> Drawing:
+        return Drawing(self.s, self.o, self.render_fps)

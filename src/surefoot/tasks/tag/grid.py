@@ -9,6 +9,7 @@ from surefoot.envs.batch import Setup
 from surefoot.envs.compiled import CompiledEnv
 from surefoot.tasks.tag import grid_rules as rules
 from surefoot.tasks.tag.continuous import MAX_TEAM, tag_groups
+from surefoot.tasks.tag.drawing import GridDrawing
 
 
 class GridTagOptions(Settings):
@@ -35,6 +36,7 @@ class GridTag(CompiledEnv):
         observe = rules.observe_all if options.use_full_observation else rules.observe_target
         self.step_phases = (rules.move, rules.tag, observe)
         self.reset_phases = (rules.place, observe)
+        self.render_fps = float(np.clip(options.grid_length / 4, 4, 25))
         arrays = rules.Arrays(
             x=self.zeros(agents, dtype=np.int64),
             y=self.zeros(agents, dtype=np.int64),
@@ -50,3 +52,6 @@ class GridTag(CompiledEnv):
         )
         constants = rules.Constants(**options.model_dump(include=set(rules.Constants._fields)))
         self.bind(arrays, constants, saved=("x", "y", "time"))
+
+    def drawing(self) -> GridDrawing:
+        return GridDrawing(self.s, self.o, self.render_fps)

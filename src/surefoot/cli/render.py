@@ -1,0 +1,25 @@
+"""`surefoot render`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surefoot.cli.train import RunFolder, Settings
+
+
+def render(
+    run: RunFolder,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .gif; for dialogue, a .txt.")],
+    settings: Settings = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="By default 15 to 30 seconds' worth.")] = None,
+    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    opponent: Annotated[str | None, typer.Option(metavar="random|scripted|self|DIR", help="The other team.")] = None,
+) -> None:
+    """Show a trained policy at play, as a GIF or a transcript."""
+    from surefoot.config.text import parse_overrides
+    from surefoot.training import api
+    from surefoot.training.render import write
+
+    overrides = parse_overrides(settings or []) | api.evaluation_settings(None, None, opponent)
+    print(f"Wrote {write(run, output, episodes, checkpoint, overrides)}")

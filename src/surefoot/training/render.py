@@ -1,0 +1,143 @@
+"""`render`: a trained policy at play, as a GIF or as a transcript. It only ever reads the run's folder."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from surefoot import tasks
+from surefoot.config import layers
+from surefoot.config.schema import Config
+from surefoot.envs.batch import BatchEnv
+from surefoot.errors import UsageError
+from surefoot.guard import incidents
+from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.runs.output import output_path, write_output
+from surefoot.training import api, roster, sources
+from surefoot.training.devices import borrowed_torch
+from surefoot.training.evaluation import _against, evaluation_env
+from surefoot.training.filming import Film, Length, film_env, film_game
+from surefoot.training.seats import Player
+from surefoot.training.selfplay import matches
+from surefoot.training.selfplay.evaluation import ENGINE, searcher
+from surefoot.training.selfplay.networks import load_network, plays_a_game
+
+LENGTH = Length(seconds=30, bytes=8e6, work_seconds=10)
+TRANSCRIPTS, MAX_EPISODES = 5, 1000
+SEARCH_BUDGET = 300_000
+"""Simulations x actions squared for one move, since both a game's length and a simulation's cost grow with the board."""
+_HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+_log = logging.getLogger("surefoot")
+
+
+def render(
+    run: api.Folder,
+    path: api.Folder,
+    *,
+    episodes: int | None = None,
+    checkpoint: str | int = "last",
+    opponent: api.Folder | None = None,
+    **settings: Any,
+) -> Path:
+    """Write a .gif of the policy at play, or a .txt for a task that is told in words."""
+    return write(run, path, episodes, checkpoint, settings | api.evaluation_settings(None, None, opponent))
+
+
+def write(run: api.Folder, path: api.Folder, episodes: int | None, which: str | int, settings: dict[str, Any]) -> Path:
+    file = output_path(path, ".gif", ".txt")
+    if episodes is not None and not (isinstance(episodes, int) and 1 <= episodes <= MAX_EPISODES):
+        raise UsageError(f"--episodes {episodes}: should be a whole number from 1 to {MAX_EPISODES:,}.")
+    if (ending := ending_for(run, settings)) != file.suffix.lower():
+        kind = "a transcript" if ending == ".txt" else "a picture"
+        raise UsageError(f"-o {file}: this run gives {kind}. Use -o {file.with_suffix(ending)}")
+    if ending == ".txt":
+        return write_output(file, transcript(run, episodes or TRANSCRIPTS, which, settings).encode())
+    return write_output(file, gif(run, Length(episodes=episodes) if episodes else LENGTH, which, settings))
+
+
+def ending_for(run: api.Folder, settings: Mapping[str, Any]) -> str:
+    source = api._stored_settings(run, settings)[1].source
+    return ".gif" if source not in tasks.presets() or hasattr(tasks.env_class(source), "render") else ".txt"
+
+
+def transcript(run: api.Folder, episodes: int, which: str | int, settings: dict[str, Any]) -> str:
+    told = api.score(run, settings | {"eval.episodes": episodes, "eval.transcripts": episodes}, which, None)
+    return "\n\n".join(told["transcripts"]) + "\n"
+
+
+def gif(run: api.Folder, length: Length, which: str | int, settings: dict[str, Any]) -> bytes:
+    checkpoint = find_checkpoint(run, which)
+    # One copy, in this process. Compiled policies and threads would cost more to start than they could save.
+    alone = {"num_envs": 1, "env_workers": 0, "fused": False, "threads": 1, "device": "cpu"}
+    default = {"eval.opponent": "self"} if plays_a_game(checkpoint) else {}  # Beating random play is dull to watch.
+    config = api._stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
+    with _headless(), borrowed_torch(torch.device("cpu"), config.seed, config.threads):
+        if not plays_a_game(checkpoint):
+            return _of_env(checkpoint, config, length).gif.to_bytes()
+        full_search = "play_simulations" in layers.layer(settings).get("search", {})
+        return _of_game(checkpoint, config, length, full_search).gif.to_bytes()
+
+
+@contextlib.contextmanager
+def _headless() -> Iterator[None]:
+    """pygame, which most envs draw with, then opens no window and no sound device."""
+    added = {name: value for name, value in _HEADLESS.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _drawing_env(config: Config) -> BatchEnv:
+    if config.source.startswith("unity:"):
+        raise UsageError("Unity draws its own scenes. To watch the policy there, use `surefoot export --unity`.")
+    if config.source not in tasks.presets():
+        # Some envs must hear of it when they are made. Those that take no such keyword are switched by their adapter.
+        with contextlib.suppress(UsageError):
+            return evaluation_env(config.model_copy(update={"env": config.env | {"render_mode": "rgb_array"}}))
+    return evaluation_env(config)
+
+
+def _of_env(checkpoint: Checkpoint, config: Config, length: Length) -> Film:
+    shown = set()
+
+    def report(incident: incidents.Incident, key: str, steps_on: int = 0) -> None:
+        if key not in shown:
+            shown.add(key)
+            _log.warning("%s", incidents.render(incident))
+
+    with contextlib.closing(_drawing_env(config)) as env:
+        film, lineup = Film(env, length), {}
+        for group in env.groups:
+            player = roster.settings_of(config, group.policy).player
+            network = roster.load_policy(checkpoint, group.policy, plays=group) if player == "network" else player
+            lineup[group.name] = Player(network)
+        team = next(group.team for group in env.groups if group.name == roster.main_group(checkpoint, None))
+        film_env(film, env, _against(env, lineup, team, config), config, report)
+    return film
+
+
+def _of_game(checkpoint: Checkpoint, config: Config, length: Length, full_search: bool) -> Film:
+    game, opponent = sources.make_game(config), config.eval.opponent
+    film, random = Film(game, length), np.random.default_rng(sources.derive_seed(config.seed, "evaluation"))
+    if opponent == "scripted" or opponent.startswith(ENGINE):
+        raise UsageError(f"--opponent {opponent}: a Game is drawn against random, self or a run folder.")
+    if not full_search:
+        config.search.play_simulations = min(config.search.play_simulations, SEARCH_BUDGET // game.actions**2)
+
+    def player(saved: Checkpoint) -> matches.Player:
+        search = searcher(game, load_network(saved, game), config)
+        return matches.searching_player(search, None if config.eval.greedy else random)
+
+    ours = theirs = player(checkpoint)
+    if opponent != "self":
+        theirs = matches.random_player(game, random) if opponent == "random" else player(find_checkpoint(opponent))
+    film_game(film, game, [ours, theirs], config.selfplay.match_opening_moves, random)
+    return film
