@@ -40,7 +40,7 @@ class _Tally:
 
 
 def demonstrate(recordings: Iterable[Recording], database: Database, model: GoalModel) -> Demonstrations:
-    """The rule policy stands in for domains that no recording has: their acts would be unlearned, and never explored."""
+    """The rule policy stands in for domains that no recording has. RL would never try their acts otherwise."""
     users, systems, random = _Tally("user"), _Tally("system"), Random(0)
     played = [_decisions(recording, database, users, systems) for recording in recordings]
     goals = [model.draw(random, [domain]) for domain in model.unseen for _ in range(STAND_INS)]
