@@ -15,6 +15,7 @@ _PUBLIC = {
     "evaluate": "surefoot.training.api",
     "export": "surefoot.training.export",
     "render": "surefoot.training.render",
+    "report": "surefoot.training.report",
     "load": "surefoot.training.api",
     "watch": "surefoot.guard",
     "parallel_env": "surefoot.tasks.pettingzoo",

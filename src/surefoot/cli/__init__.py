@@ -5,7 +5,21 @@ import sys
 import typer
 
 from surefoot import __version__
-from surefoot.cli import check, episodes, evaluate, explain, export, gtp, render, replay, resume, sweep, train, watch
+from surefoot.cli import (
+    check,
+    episodes,
+    evaluate,
+    explain,
+    export,
+    gtp,
+    render,
+    replay,
+    report,
+    resume,
+    sweep,
+    train,
+    watch,
+)
 from surefoot.errors import SurefootError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -14,6 +28,7 @@ app.command()(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command()(sweep.sweep)
 app.command()(render.render)
+app.command()(report.report)
 app.command()(export.export)
 app.command()(gtp.gtp)
 app.command()(episodes.episodes)

@@ -30,7 +30,7 @@ from surefoot.training.selfplay.networks import load_network, plays_a_game
 LENGTH = Length(seconds=30, bytes=8e6, work_seconds=10)
 TRANSCRIPTS, MAX_EPISODES = 5, 1000
 SEARCH_BUDGET = 300_000
-"""Simulations x actions squared for one move, since both a game's length and a simulation's cost grow with the board."""
+"""Simulations x actions squared for one move, since a game's length and a simulation's cost both grow with them."""
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 _log = logging.getLogger("surefoot")
 

@@ -1,5 +1,6 @@
 """A picture of the map, with the path that the agent takes beside the shortest one."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -38,7 +39,7 @@ def shortest_path(s: rules.Arrays, o: rules.Constants, episode: int) -> np.ndarr
     while (lower := (left := distance(walk[-1] + NEIGHBOURS)) < distance(walk[-1])).any():
         walk.append(walk[-1] + NEIGHBOURS[np.where(lower, left + o.spacing * np.hypot(*NEIGHBOURS.T), np.inf).argmin()])
     corners = walk[:1]
-    for before, point in zip(walk, walk[1:], strict=False):
+    for before, point in itertools.pairwise(walk):
         if not in_sight(corners[-1], point):
             corners.append(before)
     return np.array([start, *((corner + 0.5) * o.spacing for corner in corners[1:]), goal])

@@ -1,0 +1,1 @@
+"""The HTML report: `reading` the folders, `comparing` the runs, their `charts`, and the `page`."""

@@ -1,0 +1,49 @@
+"""`report`: one HTML file about some runs, with a replay of the best. It only ever reads their folders."""
+
+import logging
+import math
+from pathlib import Path
+
+from surefoot.errors import SurefootError, UsageError
+from surefoot.runs.output import output_path, write_output
+from surefoot.runs.report.page import Replay, page
+from surefoot.runs.report.reading import RunRecord, is_number, read_run
+from surefoot.training import api, render
+from surefoot.training.filming import Length
+
+MAX_RUNS = 500
+REPLAY = Length(seconds=16, bytes=2e6, work_seconds=2)
+TRANSCRIPTS = 2
+
+
+def report(*runs: api.Folder, path: api.Folder = "report.html", replay: bool = True) -> Path:
+    """Write a page on the folders of runs, or of `watch`. The `replay` runs the code that a run's settings name."""
+    file = output_path(path, ".html", ".htm")
+    folders = {Path(run).resolve(): Path(run) for run in runs}
+    if not 1 <= len(folders) <= MAX_RUNS:
+        raise UsageError(f"A report takes from 1 to {MAX_RUNS} folders, and was given {len(folders):,}.")
+    records = [read_run(folder) for folder in folders.values()]
+    trained = [run for run in records if run.trained]
+    shown = _replay(_best(trained).path) if replay and trained else None
+    # A path that is not UTF-8 holds characters that cannot be encoded.
+    return write_output(file, page(records, shown).encode(errors="backslashreplace"))
+
+
+def _best(runs: list[RunRecord]) -> RunRecord:
+    """Among those on the first one's source, since the returns of different tasks cannot be compared."""
+
+    def score(run: RunRecord) -> float:
+        value = run.summary.get("elo", run.summary.get("return"))
+        return value if is_number(value) else -math.inf
+
+    return max((run for run in runs if run.settings.get("source") == runs[0].settings.get("source")), key=score)
+
+
+def _replay(run: Path) -> Replay:
+    try:
+        if render.ending_for(run, {}) == ".txt":
+            return Replay(run, text=render.transcript(run, TRANSCRIPTS, "last", {}))
+        return Replay(run, gif=render.gif(run, REPLAY, "last", {}))
+    except SurefootError as error:  # A broken env is just when the report is wanted.
+        logging.getLogger("surefoot").warning("The report has no replay: %s", error)
+        return Replay(run, excuse=str(error))
