@@ -66,7 +66,7 @@ def _read(path: Path, database: Database, note: str) -> Corpus:
     skipped = sum((recording.skipped for recording in recordings.values()), Counter[str]())
     if skipped:
         listed = ", ".join(f"{what} x{count:,}" for what, count in skipped.most_common(5))
-        notes.append(f"Skipped {skipped.total():,} parts of goals: {listed}.")
+        notes.append(f"Skipped parts of goals, {skipped.total():,} in all: {listed}.")
     if hopeless := [
         name for name, goal in goals.items() if not all(database[w.domain].find(w.constraints) for w in goal)
     ]:
