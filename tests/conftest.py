@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -6,6 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and so do the pro
 
 import torch
 
+from surefoot import cli
 from surefoot.training import sources
 
 
@@ -17,3 +19,17 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     monkeypatch.setattr(sources, "MAX_DEFAULT_THREADS", 1)
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    """Runs the command line in this process, from an empty folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["surefoot", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run

@@ -3,32 +3,15 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 import surefoot
-from surefoot import cli
 from surefoot.runs.checkpoints import Checkpoints
+from tests.processes import COMMAND, posix
 from tests.toys import Counter, metrics, summary
 
-COMMAND = Path(sys.executable).with_name("surefoot")
 SMALL = ["num_envs=8", "rollout_steps=16", "network.hidden=[8]", "algorithm.epochs=1", "threads=1"]
-posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    """Runs the command line in this process, from an empty folder, and gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["surefoot", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():

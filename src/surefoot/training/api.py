@@ -175,7 +175,7 @@ def evaluation_settings(episodes: int | None, greedy: bool | None, opponent: Fol
     return {key: value for key, value in given.items() if value is not None}
 
 
-def _stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolder, Config]:
+def stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolder, Config]:
     """The run that `run` is, or is a checkpoint of, and its settings for use on this machine."""
     folder = RunFolder(Path(run).resolve().parents[1] if Path(run, RECORD).exists() else Path(run))
     folder.require_run()
@@ -192,7 +192,7 @@ def _stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolde
 
 def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
     checkpoint = find_checkpoint(run, which)
-    folder, config = _stored_settings(run, settings)
+    folder, config = stored_settings(run, settings)
     name, shown = roster.main_group(checkpoint, group), set()
     if plays_a_game(checkpoint):
         with borrowed_torch(torch.device(config.device), config.seed, config.threads):
@@ -221,7 +221,7 @@ def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str
 
 
 def game_agent(run: Folder, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> GameAgent:
-    config = _stored_settings(run, settings)[1]
+    config = stored_settings(run, settings)[1]
     with borrowed_torch(torch.device("cpu"), 0):
         return GameAgent(sources.make_game(config), checkpoint, config)
 
@@ -240,4 +240,4 @@ def load(
     if settings:
         raise UsageError(f"{next(iter(settings))}: only the run of a Game takes settings in load().")
     with borrowed_torch(torch.device("cpu"), 0):  # Building a network draws random numbers.
-        return Agent(roster.load_policy(found, found.record["groups"][roster.main_group(found, group)], device))
+        return roster.load_agent(found, group, device)

@@ -53,7 +53,7 @@ def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> 
         config = layers.combine([GAME_DEFAULTS | {"precision": fastest_precision(config.device)}, *stack])
     if name in presets:
         config.env = _options(config).model_dump(mode="json")
-    neighbours = 1 if config.ray.address else config.workers
+    neighbours = config.workers
     if outside := outside_launcher():
         config.workers, neighbours = outside[1], int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     config.threads = config.threads or default_threads(neighbours, config.env_workers)

@@ -25,8 +25,8 @@ _REAL_HOME = "SUREFOOT_HOME"
 @contextlib.contextmanager
 def connection(address: str | None, cpus: int) -> Iterator[ModuleType]:
     """The `ray` module, connected. A program that has connected already keeps its own connection."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield sys.modules["ray"]
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        yield ray
         return
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Ray installs a handler, and leaves it.

@@ -62,10 +62,11 @@ def connected(ranks: Ranks, device: str, timeout_seconds: float) -> Iterator[Non
         dist.destroy_process_group()
 
 
-def _loopback() -> str:
+def on_loopback() -> contextlib.AbstractContextManager[None]:
+    """Ranks that connect meanwhile listen to this machine alone."""
     for name, addresses in psutil.net_if_addrs().items():
         if any(each.family == socket.AF_INET and ipaddress.ip_address(each.address).is_loopback for each in addresses):
-            return name
+            return processes.variables({"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": name})
     raise UsageError("workers needs a loopback interface, and this machine has none that is up.")
 
 
@@ -78,8 +79,7 @@ def _deaths(followers: dict[int, subprocess.Popen[bytes]]) -> str:
 @contextlib.contextmanager
 def local_ranks(size: int) -> Iterator[Ranks]:
     """Rank 0, once the others have started. They end with this block, or with this process."""
-    interfaces = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _loopback())
-    with tempfile.TemporaryDirectory(prefix="surefoot-") as folder, processes.variables(interfaces):
+    with tempfile.TemporaryDirectory(prefix="surefoot-") as folder, on_loopback():
         ranks = file_ranks(Path(folder, "store"), 0, size)
         followers: dict[int, subprocess.Popen[bytes]] = {}
         try:

@@ -79,6 +79,9 @@ class Fleet(AlphaZero):
             raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
         super().__init__(config, reporter, resumed, stack)
         self._ray = stack.enter_context(cluster.connection(config.ray.address, config.workers))
+        # The Ray that surefoot starts has a CPU for each actor. On a cluster an actor must reserve its threads.
+        cpus = (config.threads or 1) if config.ray.address else 1
+        self._needs = {"num_cpus": cpus, "num_gpus": config.ray.gpus * config.device.startswith("cuda")}
         self._workers = [Worker(number) for number in range(config.workers)]
         stack.callback(lambda: [self._ray.kill(worker.handle) for worker in self._workers if worker.handle])
         self._first_step = resumed.step if resumed else 0
@@ -89,19 +92,20 @@ class Fleet(AlphaZero):
         notes = super().prepare()  # First, so that the actors on this machine find the search compiled.
         for worker in self._workers:
             self._hire(worker)
-        replies = [worker.reply for worker in self._workers]
-        if not self._ray.wait(replies, num_returns=len(replies), timeout=self._config.ray.timeout_seconds)[0]:
+        config, replies = self._config, [worker.reply for worker in self._workers]
+        room = int(self._ray.cluster_resources().get("CPU", 0) // self._needs["num_cpus"])
+        if room < config.workers:  # A cluster may grow when it is asked for more.
+            self._reporter.note(f"The Ray cluster has CPUs for {room} of {config.workers} actors so far.")
+        awaited = min(max(room, 1), config.workers)
+        if not self._ray.wait(replies, num_returns=awaited, timeout=config.ray.timeout_seconds)[0]:
             raise UsageError("No actor started within ray.timeout_seconds. Each needs `threads` CPUs of the cluster.")
         return notes
 
     def _hire(self, worker: Worker) -> None:
         config = self._config
         games = len(Ranks(worker.number, config.workers).share_of(config.num_envs))
-        on_gpu = config.device.startswith("cuda")
-        own = config.model_copy(update={"num_envs": games, "device": "cuda" if on_gpu else config.device})
-        # The Ray that surefoot starts has a CPU for each actor. On a cluster an actor must reserve its threads.
-        needs = {"num_cpus": config.threads if config.ray.address else 1, "num_gpus": config.ray.gpus * on_gpu}
-        remote = self._ray.remote(**needs)(RemoteActor)
+        own = config.model_copy(update={"num_envs": games, "device": config.device.partition(":")[0]})
+        remote = self._ray.remote(**self._needs)(RemoteActor)
         worker.handle = remote.remote(own, references.handed_over_in(config), self.network.blueprint)
         seed = sources.derive_seed(config.seed, "self-play", worker.number, self._first_step, self._replaced)
         worker.reply, worker.version, worker.asked_at = worker.handle.begin.remote(seed), None, time.monotonic()

@@ -1,0 +1,117 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import surefoot
+from surefoot.sweeps import hosts, job, search
+from surefoot.sweeps.ledger import Ledger
+from tests.processes import COMMAND, assert_gone, finished, posix, running, sealed, wait_until
+from tests.toys import HERE, summary
+
+SMALL = ["num_envs=4", "rollout_steps=16", "network.hidden=[8]", "eval.episodes=2"]
+COUNTER = [f"{HERE}:Counter", "steps=256", *SMALL]
+"""Its return is 1 + 2 + ... + env.length, whatever the policy."""
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Jobs without the seconds that a process takes to start. Gives the orders."""
+    orders = []
+
+    def start(_, order):
+        orders.append(order)
+        return job.work(order.source, order.settings, Path(order.run))
+
+    monkeypatch.setattr(hosts.Here, "start", start)
+    monkeypatch.setattr(hosts.Here, "answer", lambda _, answer: answer)
+    monkeypatch.setattr(hosts.Here, "stop", lambda *_: None)
+    monkeypatch.setattr("surefoot.sweeps.sweep.POLL_SECONDS", 0)
+    return orders
+
+
+def test_a_grid_ends_with_a_table_and_settings_that_repeat_the_best_run(command, in_process):
+    words = ["gym:Pendulum-v1", "algorithm.learning_rate=1e6,1e-3", "seed=0,1", "steps=1024", *SMALL, "--out", "s"]
+    status, output, _ = command("sweep", *words)
+    head, best, worst = output.splitlines()[-5:-2]
+    assert (status, "over seeds" in head, best.split()[:2]) == (0, True, ["1", "0.001"])
+    assert "diverged in 2 of 2 seeds: divergence" in worst
+    again = surefoot.train("s/best.yaml", "again", quiet=True)
+    assert again.summary["weights_sha256"] == summary("s/001-seed0")["weights_sha256"]
+    trial = json.loads(command("sweep", *words, "--resume", "--json")[1])["trials"][0]
+    first, second = (surefoot.evaluate(run["path"])["return"] for run in trial["runs"])
+    assert (trial["mean"], trial["deviation"]) == pytest.approx(((first + second) / 2, abs(first - second) / 2**0.5))
+    assert len(in_process) == 4
+
+
+def test_a_search_prunes_and_a_trial_that_survives_is_the_unbroken_run(command, in_process, monkeypatch):
+    monkeypatch.setattr(search, "UNPRUNED_TRIALS", 1)
+    words = ["cartpole", "env.episode_length=2..8", "steps=256", *SMALL, "--trials", "6", "--jobs", "1", "--json"]
+    result = json.loads(command("sweep", *words)[1])
+    best, worst = result["trials"][0], result["trials"][-1]
+    assert best["mean"] == best["settings"]["env.episode_length"] == max(each["mean"] for each in result["trials"])
+    assert (worst["status"], summary(worst["runs"][0]["path"])["steps"]) == ("pruned", 64)
+    whole = surefoot.train(result["best"], "whole", quiet=True)
+    assert whole.summary["weights_sha256"] == summary(best["runs"][0]["path"])["weights_sha256"]
+
+
+def test_a_failed_trial_is_recorded_and_tried_again_on_resume(command, in_process):
+    words = [*COUNTER, "algorithm.minibatches=1,999", "--resume"]
+    for _ in range(2):
+        status, output, _ = command("sweep", *words)
+        assert (status, "failed: algorithm.minibatches=999" in output) == (0, True)
+    assert [order.settings["algorithm.minibatches"] for order in in_process] == [1, 999, 999]
+
+
+def test_another_sweep_is_not_overwritten(command, in_process):
+    assert command("sweep", *COUNTER, "env.length=1,2", "--out", "s")[0] == 0
+    for flags, named in [([], "holds another sweep"), (["--resume"], "env.length=1,2")]:
+        status, _, error = command("sweep", *COUNTER, "env.length=3,4", "--out", "s", *flags)
+        assert (status, named in error) == (2, True)
+    result = json.loads(
+        command("sweep", *COUNTER, "env.length=3,4", "--out", "s", "--force", "--minimize", "--json")[1]
+    )
+    assert [trial["mean"] for trial in result["trials"]] == [6, 10]
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        (["algorithm.gama=0.9,0.99"], "Did you mean algorithm.gamma?"),
+        (["algorithm.gamma=0.9,1.5"], "algorithm.gamma=1.5"),
+        (["algorithm.gamma=0.9..1.5"], "algorithm.gamma=1.5"),
+        (["steps=100"], "Nothing varies"),
+        (["seed=0,1", "--trials", "20000"], "limit"),
+        (["algorithm.gamma=0.9..0.99"], "[optuna]"),
+        (["seed=0,1", "--ray"], "[ray]"),
+    ],
+    ids=str,
+)
+def test_bad_input_exits_2_and_writes_nothing(words, named, command, tmp_path, monkeypatch):
+    for module in ("optuna", "ray"):
+        monkeypatch.setitem(sys.modules, module, None)
+    status, _, error = command("sweep", "cartpole", *words)
+    assert (status, named in error, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@posix
+def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
+    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "minutes=0.001,0.05", "--jobs", "1", "--out", tmp_path]
+    with running(*sweep) as process:
+        wait_until((tmp_path / "001-seed0" / "summary.json").exists, process)
+        jobs = process.children(recursive=True)
+        process.kill()
+        assert_gone(jobs)
+    assert summary(tmp_path / "001-seed0")["status"] == "interrupted"
+    log = (tmp_path / "000-seed0" / "output.log").read_bytes()
+    status, output = finished(*sweep, "--resume")
+    assert (status, [trial.status for trial in Ledger.read(tmp_path).trials]) == (0, ["done", "done"]), output
+    assert (tmp_path / "000-seed0" / "output.log").read_bytes() == log
+    assert "Resuming" in (tmp_path / "001-seed0" / "output.log").read_text()
+
+
+def test_jobs_run_on_ray(tmp_path):
+    status, output = finished(*sealed(COMMAND, "sweep", *COUNTER, "env.length=2,3", "--ray", "--out", tmp_path))
+    assert status == 0, output
+    assert [trial.mean("return", 0) for trial in Ledger.read(tmp_path).trials] == [3, 6]
