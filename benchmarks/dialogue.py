@@ -3,7 +3,7 @@
 python benchmarks/dialogue.py DATA OUT [simulator] [rule] [imitation] [reinforce] [ppo] [minutes]
 
 A quarter of the val split is held out: neither its turns nor its goals are seen in training.
-`minutes` is the preset for ten minutes, with all the cores. The others use one thread and a set number of steps.
+`minutes` is the preset for ten minutes, and needs a quiet machine. The other runs take a set number of steps.
 """
 
 import json
@@ -64,7 +64,7 @@ def main(data, out, *parts):
     def row(name, evaluation=None, **settings):
         """Train, then score on the held-out goals."""
         start, folder = time.process_time(), out / re.sub(r"\W+", "-", name.lower())
-        run = surefoot.train("dialogue", folder, force=True, quiet=True, **{"env.data": held, "threads": 1} | settings)
+        run = surefoot.train("dialogue", folder, force=True, quiet=True, env={"data": held}, **settings)
         seconds = time.process_time() - start
         result = surefoot.evaluate(run, episodes=EPISODES, **{"env.split": "test", "threads": 1} | (evaluation or {}))
         cells = [name, *(f"{result['metrics'][column]:.3f}" for column in COLUMNS)]
@@ -85,7 +85,7 @@ def main(data, out, *parts):
     if "ppo" in parts:
         row("PPO")
     if "minutes" in parts:
-        row("PPO, 10 minutes", minutes=10, threads=None)
+        row("PPO, 10 minutes", minutes=10)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")  # Linux counts in kB.
 
 

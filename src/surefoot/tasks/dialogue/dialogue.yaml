@@ -1,5 +1,6 @@
 # Imitation, the critic's warm-up, then PPO with a pull toward the imitated policy.
 steps: 2.0e+6
+threads: 1 # The network is small. On a busy machine, more threads spend their time waiting for each other.
 num_envs: 128
 rollout_steps: 16
 imitation:
