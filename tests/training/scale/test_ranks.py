@@ -1,3 +1,4 @@
+import itertools
 import signal
 import sys
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_an_error_on_another_rank_is_told_by_the_first(tmp_path):
 def test_a_slow_rank_cuts_its_rollout_short(tmp_path):
     run = surefoot.train(troubles.SlowOnRank1, tmp_path, steps=600, ranks={"cut_stragglers": 0.5}, **TWO)
     steps = [0, *(row["step"] for row in metrics(run))]
-    assert all(4 * (32 + 8) <= after - before < 8 * 32 for before, after in zip(steps, steps[1:], strict=False))
+    assert all(4 * (32 + 8) <= after - before < 8 * 32 for before, after in itertools.pairwise(steps))
     assert {row["return"] for row in metrics(run)} == {6}
 
 
@@ -97,8 +98,9 @@ def test_no_process_outlives_its_run_and_it_goes_on_afterwards(rank, number, sta
 def test_two_torchrun_nodes_give_the_weights_of_two_workers(command, tmp_path):
     train = ["train", "cartpole", *WORDS, "steps=1024"]
     node = f"{sys.executable} -m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --node-rank"
-    script = f'GLOO_SOCKET_IFNAME=lo; export GLOO_SOCKET_IFNAME; {node} 1 "$@" --out second & {node} 0 "$@" --out first && wait $!'
-    status, output = finished(*sealed("sh", "-c", script, "sh", "-m", "surefoot", *train), cwd=tmp_path)
+    script = f'{node} 1 "$@" --out second & {node} 0 "$@" --out first && wait $!'
+    shell = ["env", "GLOO_SOCKET_IFNAME=lo", "sh", "-c", script, "sh"]
+    status, output = finished(*sealed(*shell, "-m", "surefoot", *train), cwd=tmp_path)
     assert (status, (tmp_path / "second").exists()) == (0, False), output
     command(*train, "workers=2", "--out", "local")
     assert summary("first")["weights_sha256"] == summary("local")["weights_sha256"]
