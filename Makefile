@@ -8,6 +8,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 demo: $(VENV)/.core
 	$(BIN)/surefoot train tag minutes=1 --out runs/demo --force
 	$(BIN)/surefoot eval runs/demo --opponent random
+	$(BIN)/surefoot render runs/demo -o runs/demo.gif
+	$(BIN)/surefoot report runs/demo -o runs/demo.html
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -44,13 +44,14 @@ class Length:
 
 class Film:
     def __init__(self, subject: BatchEnv | Game, length: Length) -> None:
+        self._is_game = isinstance(subject, Game)
         if not hasattr(subject, "render"):
-            call = "render(state)" if isinstance(subject, Game) else "render()"
+            call = "render(state)" if self._is_game else "render()"
             raise UsageError(
                 f"{type(subject).__name__} cannot draw itself. Give it a method {call} that returns text, "
                 "or a NumPy array of uint8 [height, width, 3]."
             )
-        rate = getattr(subject, "render_fps", None) or (GAME_FPS if isinstance(subject, Game) else ENV_FPS)
+        rate = getattr(subject, "render_fps", None) or (GAME_FPS if self._is_game else ENV_FPS)
         if not (isinstance(rate, int | float | np.number) and 0.1 <= rate <= 10_000):
             raise UsageError(f"render_fps is {rate!r}, and should be a number from 0.1 to 10,000.")
         self._stride = math.ceil(rate / MAX_FRAME_RATE)
@@ -62,7 +63,8 @@ class Film:
     @property
     def is_full(self) -> bool:
         limit, worked = self._length, max(0.0, time.process_time() - self._began)
-        share = max(self.gif.seconds / limit.seconds, self.gif.size / limit.bytes, worked / limit.work_seconds)
+        seconds = 0 if self._is_game and self.steps else self.gif.seconds  # The end of a game is worth the wait.
+        share = max(seconds / limit.seconds, self.gif.size / limit.bytes, worked / limit.work_seconds)
         return self.episodes >= limit.episodes or share >= (1 if self.steps else 0.5)
 
     def shoot(self, draw: Callable[[], Any], last: bool = False) -> None:

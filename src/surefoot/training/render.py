@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from surefoot import tasks
 from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
-from surefoot.errors import UsageError
+from surefoot.errors import SurefootError, UsageError
 from surefoot.guard import incidents
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.runs.output import output_path, write_output
@@ -61,7 +62,7 @@ def write(run: api.Folder, path: api.Folder, episodes: int | None, which: str | 
 
 
 def ending_for(run: api.Folder, settings: Mapping[str, Any]) -> str:
-    source = api._stored_settings(run, settings)[1].source
+    source = api.stored_settings(run, settings)[1].source
     return ".gif" if source not in tasks.presets() or hasattr(tasks.env_class(source), "render") else ".txt"
 
 
@@ -75,7 +76,7 @@ def gif(run: api.Folder, length: Length, which: str | int, settings: dict[str, A
     # One copy, in this process. Compiled policies and threads would cost more to start than they could save.
     alone = {"num_envs": 1, "env_workers": 0, "fused": False, "threads": 1, "device": "cpu"}
     default = {"eval.opponent": "self"} if plays_a_game(checkpoint) else {}  # Beating random play is dull to watch.
-    config = api._stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
+    config = api.stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
     with _headless(), borrowed_torch(torch.device("cpu"), config.seed, config.threads):
         if not plays_a_game(checkpoint):
             return _of_env(checkpoint, config, length).gif.to_bytes()
@@ -85,11 +86,18 @@ def gif(run: api.Folder, length: Length, which: str | int, settings: dict[str, A
 
 @contextlib.contextmanager
 def _headless() -> Iterator[None]:
-    """pygame, which most envs draw with, then opens no window and no sound device."""
-    added = {name: value for name, value in _HEADLESS.items() if name not in os.environ}
+    """pygame, which most envs draw with, then opens no window and no sound device, and MuJoCo needs no screen."""
+    screenless = sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    wanted = _HEADLESS | ({"MUJOCO_GL": "egl"} if screenless else {})
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
         yield
+    except SurefootError as error:
+        if not (screenless and "OpenGL" in str(error)):
+            raise
+        fix = "Without a display, OpenGL needs EGL. On Debian or Ubuntu, install libegl1 and libgl1-mesa-dri."
+        raise UsageError(f"{error}\n{fix}") from error
     finally:
         for name in added:
             os.environ.pop(name, None)

@@ -82,7 +82,7 @@ def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step:
     logarithmic = low > 0 and high > LOG_SPAN * low
     if logarithmic:
         low, high = math.log10(low), math.log10(high)
-    margin = max(0.06 * (high - low), 1e-3 * abs(high), 1e-300) if high > low else abs(high) / 2 or 1
+    margin = max(0.06 * (high - low), 0.01 * abs(high), 1e-300) if high > low else abs(high) / 2 or 1
     low, high, last_step = low - margin, high + margin, max(last_step, 1)
 
     def across(steps: np.ndarray | float) -> np.ndarray:

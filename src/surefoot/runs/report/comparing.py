@@ -1,7 +1,6 @@
 """Sorts runs into variants, within which only the seed differs, and joins their curves."""
 
 import json
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +48,8 @@ def as_text(value: Any) -> str:
 def names(runs: list[RunRecord]) -> dict[Path, str]:
     """Each run's path, without the folders that all share."""
     parts = [run.path.resolve().parts for run in runs]
-    shared = len(os.path.commonprefix([each[:-1] for each in parts]))
+    shared = next((i for i, here in enumerate(zip(*parts, strict=False)) if len(set(here)) > 1), len(parts[0]))
+    shared = min(shared, *(len(each) - 1 for each in parts))
     return {run.path: str(Path(*each[shared:])) for run, each in zip(runs, parts, strict=True)}
 
 

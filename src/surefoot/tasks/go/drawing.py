@@ -1,5 +1,6 @@
 """A picture of the board: the last move, and at the end each side's area and the result."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -15,6 +16,7 @@ STONES = {rules.BLACK: (24, 26, 31), rules.WHITE: (247, 246, 241)}
 NAMES = ("Black", "White")
 
 
+@functools.cache
 def _board(size: int) -> Canvas:
     last, border = size - 1, 0.5 + size / 16
     low, high = (-border, -border), (last + border, last + border)
@@ -32,7 +34,7 @@ def _board(size: int) -> Canvas:
 
 
 def draw(go: Go, state: np.ndarray) -> np.ndarray:
-    canvas, stones = _board(go.size), go.stones(state)
+    canvas, stones = _board(go.size).copy(), go.stones(state)
     for row, column in np.argwhere(stones):
         canvas.disc((column + 0.03, row - 0.05), 0.47 * canvas.scale, GRID, 0.4)
         canvas.disc((column, row), 0.47 * canvas.scale, STONES[stones[row, column]])

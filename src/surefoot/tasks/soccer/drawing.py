@@ -10,7 +10,7 @@ from surefoot.tasks.soccer.pitch import BACK_NET, CORNER_X, HALF_LENGTH, HALF_MO
 WIDTH = 608
 GRASS, CHALK = (26, 62, 52), (104, 148, 132)
 TEAMS = {rules.BLUE: ("blue", BLUE), rules.PURPLE: ("purple", PURPLE)}
-FRAMES_PER_STEP, TRAIL_STEPS = 3, 4
+FRAMES_PER_STEP, TRAIL_STEPS = 4, 4
 
 
 def _pitch() -> Canvas:

@@ -28,7 +28,7 @@ class SoccerOptions(Settings):
 class Soccer(CompiledEnv):
     Options = SoccerOptions
     scripted_phases = (scripted.play_scripted,)
-    render_fps = 10
+    render_fps = 6.25  # In slow motion: a step is 0.1 s, and a goal can fall in ten.
 
     def __init__(self, options: SoccerOptions, setup: Setup) -> None:
         observations: spaces.Space
