@@ -2,7 +2,7 @@
 
 python -m benchmarks.go rules                        1,000 random games beside GNU Go, and 1,000 beside sgfmill
 python -m benchmarks.go search                       simulations per second on 9x9, on one thread
-python -m benchmarks.go compute                      what each preset's self-play costs
+python -m benchmarks.go compute                      what each preset costs
 python -m benchmarks.go strength RUN LEVEL [GAMES]   a run against random play, and against GNU Go at that level
 """
 
@@ -41,9 +41,10 @@ def rules():
 
 
 def seconds(function, *arguments):
-    start = time.perf_counter()
+    """Of CPU time, which other work on the machine changes less than it does the clock's."""
+    start = time.process_time()
     function(*arguments)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def midgames(game, count):
@@ -86,16 +87,24 @@ def search():
 
 
 def compute():
-    print("| preset | weights | positions/s | moves/s | CPU-hours of self-play |")
+    """From the network's speed in search and in learning, which is nearly all of a run's time."""
+    print("| preset | weights | steps for each CPU-second | CPU-hours |")
     for preset in ("go5", "go7", "go9", "go19"):
         config = sources.configure(preset, {})
         game = sources.make_game(config)
         network = build_network(game, config, None)
-        planes = describe(game, midgames(game, 8 if preset == "go19" else BATCH)).planes
+        planes = describe(game, midgames(game, 2 if preset == "go19" else BATCH)).planes
         inference = Inference(network, "cpu", config.search.precision)
-        rate = len(planes) / statistics.median(seconds(inference, planes) for _ in range(5))
-        moves, weights = rate / (config.search.simulations + 1), sum(map(torch.numel, network.parameters()))
-        print(f"| {preset} | {weights:,} | {rate:,.0f} | {moves:,.2f} | {config.steps / moves / 3600:,.2f} |")
+
+        def learn(planes, network=network):
+            sum(output.sum() for output in network(torch.from_numpy(planes))).backward()
+
+        searching, learning = (
+            statistics.median(seconds(work, planes) for _ in range(3)) for work in (inference, learn)
+        )
+        step = (searching * (config.search.simulations + 1) + learning * config.selfplay.reuse) / len(planes)
+        weights = sum(map(torch.numel, network.parameters()))
+        print(f"| {preset} | {weights:,} | {1 / step:,.2f} | {config.steps * step / 3600:,.2f} |")
 
 
 def strength(run, level, games=40):

@@ -7,3 +7,5 @@ algorithm:
 selfplay:
   reuse: 6
   replay_size: 200000
+  resign: true
+  resign_playouts: 0.25
