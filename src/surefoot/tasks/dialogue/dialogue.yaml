@@ -5,6 +5,7 @@ num_envs: 128
 rollout_steps: 16
 imitation:
   scripted_steps: 10000
+  epochs: 20
   positive_weight: 2.0
   learning_rate: 2.0e-3
   batch_size: 64
