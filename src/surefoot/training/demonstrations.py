@@ -91,7 +91,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise UsageError(f"it should be a file of plain arrays from numpy.savez ({error}).") from None
 
 
-def _require(holds: np.ndarray, complaint: str) -> None:
+def _require(holds: np.ndarray | np.bool_, complaint: str) -> None:
     if not holds.all():
         raise UsageError(f"row {np.argwhere(~holds)[0, 0]} of {complaint}.")
 

@@ -1,3 +1,3 @@
-"""Task-oriented dialogue on MultiWOZ, at the level of dialogue acts: the policy is the system, and the user is simulated."""
+"""Task-oriented dialogue on MultiWOZ, in dialogue acts: the policy is the system, and the user is simulated."""
 
 PRESETS = {"dialogue": "env:DialogueEnv"}

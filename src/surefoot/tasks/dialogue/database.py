@@ -15,7 +15,7 @@ UNKNOWN = "unknown"
 """A field that the table leaves open. It meets every constraint, and is a sound answer to a request."""
 TIMES = ("Leave", "Arrive")
 LIKENESS = 0.9
-"""A value that is in no row stands for one that is this alike: `mutliple sports` does, `north african` is no `north american`."""
+"""A value in no row stands for one that is this alike. `north african` is too far from `north american`."""
 _SYNONYMS = {"center": "centre", "free": "yes"}
 _DAY_MINUTES = 24 * 60
 

@@ -76,7 +76,7 @@ def _field(value: Any) -> str:
 
 def _fleet(stored: Any) -> list[Row]:
     """A cab of each colour and make. The file has no telephone numbers, so each gets a made-up one."""
-    parts = [stored.get(key) if isinstance(stored, dict) else None for key in ("taxi_colors", "taxi_types")]
+    parts: list[Any] = [stored.get(key) if isinstance(stored, dict) else None for key in ("taxi_colors", "taxi_types")]
     if not all(isinstance(part, list) and 0 < len(part) <= 200 for part in parts):
         raise ValueError("it should be an object with the lists `taxi_colors` and `taxi_types`, of 1 to 200 each")
     cars = (f"{colour} {make}" for colour, make in itertools.product(*parts))
