@@ -43,7 +43,7 @@ def evaluation_env(config: Config) -> BatchEnv:
     return sources.make_env(config, seed, min(config.num_envs, config.eval.episodes), evaluation=True)
 
 
-def _against(env: BatchEnv, lineup: Lineup, team: int, config: Config) -> Lineup:
+def against_opponent(env: BatchEnv, lineup: Lineup, team: int, config: Config) -> Lineup:
     """`lineup` for evaluation, with `eval.opponent` in charge of the other teams."""
     opponent = config.eval.opponent
     if opponent != "self" and len(env.teams) < 2:
@@ -64,7 +64,7 @@ class Evaluator:
     def __init__(self, config: Config, env: BatchEnv, lineup: Lineup, group: str, report: Listener) -> None:
         self._config, self._env, self._group = config, env, group
         self._team = next(each.team for each in env.groups if each.name == group)
-        self._lineup = _against(env, lineup, self._team, config)
+        self._lineup = against_opponent(env, lineup, self._team, config)
         self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report)
         self._told = env.keep_transcripts() if config.eval.transcripts else []
         self._transcripts: dict[int, str] = {}

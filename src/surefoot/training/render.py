@@ -21,7 +21,7 @@ from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.runs.output import output_path, write_output
 from surefoot.training import api, roster, sources
 from surefoot.training.devices import borrowed_torch
-from surefoot.training.evaluation import _against, evaluation_env
+from surefoot.training.evaluation import against_opponent, evaluation_env
 from surefoot.training.filming import Film, Length, film_env, film_game
 from surefoot.training.seats import Player
 from surefoot.training.selfplay import matches
@@ -128,7 +128,7 @@ def _of_env(checkpoint: Checkpoint, config: Config, length: Length) -> Film:
             network = roster.load_policy(checkpoint, group.policy, plays=group) if player == "network" else player
             lineup[group.name] = Player(network)
         team = next(group.team for group in env.groups if group.name == roster.main_group(checkpoint, None))
-        film_env(film, env, _against(env, lineup, team, config), config, report)
+        film_env(film, env, against_opponent(env, lineup, team, config), config, report)
     return film
 
 
