@@ -1,6 +1,5 @@
 import io
 import os
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import surefoot
-from surefoot import cli, tasks
+from surefoot import tasks
 from surefoot.envs.canvas import BLUE, CORAL, GOLD, PURPLE, TEAL, typeset
 from surefoot.errors import EnvError, UsageError
 from surefoot.tasks.go.drawing import STONES
@@ -86,7 +85,7 @@ def test_every_preset_is_covered():
 @pytest.mark.parametrize("preset", SHORT)
 def test_a_preset_gives_a_moving_picture_of_its_players(preset, tmp_path):
     options, colours = SHORT[preset]
-    run = start(preset, tmp_path, env=options)
+    run = start(preset, tmp_path, env=options, algorithm={"minibatches": 1})
     film = frames(surefoot.render(run, tmp_path / "new" / "film.gif", episodes=2, eval={"greedy": False}))
     assert [duration for _, duration in film].count(1000) == 2
     assert all(area(film[-1][0][40:], colour) > 10 for colour in colours)
@@ -222,12 +221,9 @@ def test_a_game_of_ones_own_needs_a_render_method(tmp_path):
         (". -o a.gif", 2, "is not a run folder"),
     ],
 )
-def test_the_command(words, status, said, tmp_path, monkeypatch, capfd):
+def test_the_command(words, status, said, tmp_path, command):
     start(Lamp, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["surefoot", "render", *words.split()])
-    with pytest.raises(SystemExit) as stop:
-        cli.main()
-    assert stop.value.code == status
-    assert said in "".join(capfd.readouterr())
+    code, output, errors = command("render", *words.split())
+    assert code == status
+    assert said in (errors if status else output)
     assert len(list(tmp_path.iterdir())) == (1 if status else 2)

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import surefoot
-from surefoot import cli
 from surefoot.errors import NumericalFault
 from tests.toys import incidents, metrics
 
@@ -130,7 +129,8 @@ def test_a_sweep_has_a_band_for_each_setting_and_lists_a_job_that_never_started(
 
 def test_a_folder_from_watch_shows_its_incident(show, tmp_path):
     (script := tmp_path / "train.py").write_text(
-        "import torch\nweight = torch.nn.Parameter(torch.full([3], -200.0))\noptimiser = torch.optim.SGD([weight], 0.1)\n"
+        "import torch\nweight = torch.nn.Parameter(torch.full([3], -200.0))\n"
+        "optimiser = torch.optim.SGD([weight], 0.1)\n"
         "loss = torch.log(weight.sigmoid()).sum()\nloss.backward()\noptimiser.step()\n"
     )
     with pytest.raises(NumericalFault), surefoot.watch(out=tmp_path / "watched"):
@@ -175,12 +175,9 @@ def test_a_run_with_no_update_and_an_env_that_cannot_draw_still_gives_a_report(t
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_the_command(words, status, said, faulty, tmp_path, monkeypatch, capfd):
+def test_the_command(words, status, said, faulty, tmp_path, command):
     shutil.copytree(faulty, tmp_path / "runs" / "a")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["surefoot", "report", *words.split()])
-    with pytest.raises(SystemExit) as stop:
-        cli.main()
-    assert stop.value.code == status
-    assert said in "".join(capfd.readouterr())
+    code, output, errors = command("report", *words.split())
+    assert code == status
+    assert said in (errors if status else output)
     assert (tmp_path / "report.html").exists() == (status == 0)

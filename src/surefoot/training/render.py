@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -15,8 +16,10 @@ from surefoot import tasks
 from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
+from surefoot.envs.game import Game, plane_shape
 from surefoot.errors import SurefootError, UsageError
 from surefoot.guard import incidents
+from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.runs.output import output_path, write_output
 from surefoot.training import api, roster, sources
@@ -28,10 +31,10 @@ from surefoot.training.selfplay import matches
 from surefoot.training.selfplay.evaluation import ENGINE, searcher
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
-LENGTH = Length(seconds=30, bytes=8e6, work_seconds=10)
+LENGTH = Length(seconds=30, bytes=8e6, work_seconds=8)
 TRANSCRIPTS, MAX_EPISODES = 5, 1000
-SEARCH_BUDGET = 300_000
-"""Simulations x actions squared for one move, since a game's length and a simulation's cost both grow with them."""
+SIMULATION_SECONDS, PRODUCTS_PER_SECOND = 6e-4, 2e10
+"""Roughly what search costs on one core: a fixed part, and a product for each weight at each point of the board."""
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 _log = logging.getLogger("surefoot")
 
@@ -132,20 +135,30 @@ def _of_env(checkpoint: Checkpoint, config: Config, length: Length) -> Film:
     return film
 
 
+def _simulations_within(seconds: float, game: Game, network: BoardNetwork) -> int:
+    """For each move of the longest game. It is reckoned, not timed, so that a run always gives the same game."""
+    products = sum(weight.numel() for weight in network.parameters()) * math.prod(plane_shape(game)[1:])
+    return int(seconds / game.max_moves / (SIMULATION_SECONDS + products / PRODUCTS_PER_SECOND))
+
+
 def _of_game(checkpoint: Checkpoint, config: Config, length: Length, full_search: bool) -> Film:
     game, opponent = sources.make_game(config), config.eval.opponent
     film, random = Film(game, length), np.random.default_rng(sources.derive_seed(config.seed, "evaluation"))
     if opponent == "scripted" or opponent.startswith(ENGINE):
         raise UsageError(f"--opponent {opponent}: a Game is drawn against random, self or a run folder.")
+    network = load_network(checkpoint, game)
     if not full_search:
-        config.search.play_simulations = min(config.search.play_simulations, SEARCH_BUDGET // game.actions**2)
+        affordable = _simulations_within(min(length.work_seconds, LENGTH.work_seconds), game, network)
+        config.search.play_simulations = min(config.search.play_simulations, affordable)
 
-    def player(saved: Checkpoint) -> matches.Player:
-        search = searcher(game, load_network(saved, game), config)
+    def player(weights: BoardNetwork) -> matches.Player:
+        search = searcher(game, weights, config)
         return matches.searching_player(search, None if config.eval.greedy else random)
 
-    ours = theirs = player(checkpoint)
-    if opponent != "self":
-        theirs = matches.random_player(game, random) if opponent == "random" else player(find_checkpoint(opponent))
+    ours = theirs = player(network)
+    if opponent == "random":
+        theirs = matches.random_player(game, random)
+    elif opponent != "self":
+        theirs = player(load_network(find_checkpoint(opponent), game))
     film_game(film, game, [ours, theirs], config.selfplay.match_opening_moves, random)
     return film

@@ -54,7 +54,7 @@ def test_a_file_from_a_newer_version_is_refused(name, tmp_path):
     path = folder(tmp_path / "run", [1.0])
     IncidentLog(path).record(Incident("unknown", "Something."))
     (path / name).write_text((path / name).read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(UsageError, match="has format 2.*Upgrade"):
+    with pytest.raises(UsageError, match=r"has format 2.*Upgrade"):
         read_run(path)
 
 

@@ -86,7 +86,7 @@ def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step:
     low, high, last_step = low - margin, high + margin, max(last_step, 1)
 
     def across(steps: np.ndarray | float) -> np.ndarray:
-        return np.interp(steps, (0, last_step), (LEFT, width - RIGHT)).round(1)
+        return np.asarray(np.interp(steps, (0, last_step), (LEFT, width - RIGHT))).round(1)
 
     def down(values: np.ndarray) -> np.ndarray:
         shares = ((np.log10(values) if logarithmic else values) - low) / (high - low)

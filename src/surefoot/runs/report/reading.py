@@ -1,11 +1,12 @@
 """Reads what a report needs from the folder of a run, which may still be going, or of `watch`."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ class RunRecord:
     """What could not be read."""
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and abs(value) <= LARGEST
 
 
@@ -173,23 +174,21 @@ def _note_events(run: RunRecord, row: dict[str, Any]) -> None:
         run.warnings.setdefault(str(warning), []).append(row["step"])
 
 
-def _summarise(tables: dict[tuple[str, ...], list[Any]]) -> dict[str, tuple[float, ...]]:
+def _summarise(tables: dict[tuple[str, ...], list[Any]]) -> dict[str, list[float]]:
     """One point of each metric's `Curve`."""
-    found = defaultdict(list)
-    for names, rows in tables.items():
-        columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-        steps = np.array(columns["step"], float)
-        for name, column in columns.items():
-            if not set(map(type, column)) <= {float}:
+    names = {name: index for index, name in enumerate(dict.fromkeys(itertools.chain(["step"], *tables)))}
+    values, first = np.full((len(names), sum(map(len, tables.values()))), np.nan), 0
+    for keys, rows in tables.items():
+        for key, column in zip(keys, zip(*rows, strict=True), strict=True):
+            if set(map(type, column)) != {float}:
                 column = tuple(value if is_number(value) else np.nan for value in column)
-            found[name].append(np.stack([steps, np.array(column, float)]))
-    points = {}
-    for name, parts in found.items():
-        both = np.concatenate(parts, 1)
-        steps, values = both[:, np.abs(both[1]) <= LARGEST]
-        if len(values):
-            points[name] = steps.mean(), values.mean(), values.min(), values.max()
-    return points
+            values[names[key], first : first + len(rows)] = column
+        first += len(rows)
+    sound = np.abs(values) <= LARGEST
+    counts = sound.sum(1)
+    means = np.array([(sound * values[0]).sum(1), values.sum(1, where=sound)]) / np.maximum(counts, 1)
+    points = np.array([*means, values.min(1, where=sound, initial=np.inf), values.max(1, where=sound, initial=-np.inf)])
+    return {name: point for name, point, count in zip(names, points.T.tolist(), counts, strict=True) if count}
 
 
 def _read_incidents(run: RunRecord, paths: list[Path]) -> None:
