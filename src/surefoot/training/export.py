@@ -16,14 +16,14 @@ from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 def export(
     run: str | os.PathLike[str],
-    file: str | os.PathLike[str],
+    path: str | os.PathLike[str],
     *,
     unity: bool = False,
     checkpoint: str | int = "last",
     group: str | None = None,
 ) -> Path:
     """Write the policy of `group` as ONNX; with `unity`, in the form that the ML-Agents package loads."""
-    path = Path(file)
+    path = Path(path)
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"-o {path}: the name should end in .onnx.")
     found = find_checkpoint(run, checkpoint)
