@@ -36,9 +36,8 @@ def main(minutes: float) -> None:
         print(f"{summary['steps']:,} steps at {summary['steps_per_second']:,.0f} a second")
         for opponent in ("random", "scripted"):
             result = json.loads(subprocess.check_output([SUREFOOT, "eval", out, "--opponent", opponent, "--json"]))
-            print(
-                f"against {opponent} runners: {result['metrics']['tagged']:.2f} of 20 tagged in {result['length']:.0f} steps"
-            )
+            tagged, steps = result["metrics"]["tagged"], result["length"]
+            print(f"against {opponent} runners: {tagged:.2f} of 20 tagged in {steps:.0f} steps")
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "train": "surefoot.training.api",
     "resume": "surefoot.training.api",
-    "evaluate": "surefoot.training.api",
+    "evaluate": "surefoot.training.trained",
     "export": "surefoot.training.export",
     "render": "surefoot.training.render",
     "report": "surefoot.training.report",
-    "load": "surefoot.training.api",
+    "load": "surefoot.training.trained",
     "watch": "surefoot.guard",
     "parallel_env": "surefoot.tasks.pettingzoo",
     "Config": "surefoot.config.schema",

@@ -10,7 +10,7 @@ from surefoot.cli.train import Settings
 
 
 def episodes(
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="A new .json or .json.gz file.")],
+    out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A new .json or .json.gz file.")],
     settings: Settings = None,
     count: Annotated[
         int | None, typer.Option("--episodes", metavar="N", min=1, help="By default 1000, or all those of a file.")

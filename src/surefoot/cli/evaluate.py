@@ -24,10 +24,10 @@ def evaluate(
     """Score a trained policy on fresh episodes."""
     with reserved_stdout():
         from surefoot.config.text import parse_overrides
-        from surefoot.training import api
+        from surefoot.training import trained
 
-        flags = api.evaluation_settings(episodes, greedy, opponent)
-        result = api.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
+        flags = trained.evaluation_settings(episodes, greedy, opponent)
+        result = trained.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
     print(json.dumps(result) if as_json else _as_text(result))
 
 

@@ -22,8 +22,8 @@ def gtp(
     from surefoot.runs.checkpoints import find_checkpoint
     from surefoot.tasks.go.game import Go
     from surefoot.tasks.go.gtp_server import Engine
-    from surefoot.training.api import game_agent
     from surefoot.training.selfplay.networks import plays_a_game
+    from surefoot.training.trained import game_agent
 
     found, given = find_checkpoint(run, checkpoint), layers.layer({"threads": 1, **parse_overrides(settings or [])})
     first = game_agent(run, found, given) if plays_a_game(found) else None

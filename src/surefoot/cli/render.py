@@ -18,8 +18,8 @@ def render(
 ) -> None:
     """Show a trained policy at play, as a GIF or a transcript."""
     from surefoot.config.text import parse_overrides
-    from surefoot.training import api
+    from surefoot.training import trained
     from surefoot.training.render import write
 
-    overrides = parse_overrides(settings or []) | api.evaluation_settings(None, None, opponent)
+    overrides = parse_overrides(settings or []) | trained.evaluation_settings(None, None, opponent)
     print(f"Wrote {write(run, output, episodes, checkpoint, overrides)}")

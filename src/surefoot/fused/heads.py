@@ -123,7 +123,7 @@ def judge(head: Head) -> tuple[Any, Any]:
 
 @kernel
 def differentiate(head: Head, by_log_prob: Any, by_entropy: Any, by_log_std: np.ndarray) -> None:
-    """Given the loss's derivatives by the results of `judge`, replace each score by its own, and add to `by_log_std`."""
+    """From the loss's derivatives by the results of `judge`, replace each score by its own, and add to `by_log_std`."""
     scores, choices, options = head.scores, len(head.borders) - 1, head.borders[-1]
     for k in range(choices):
         taken = load(head.action, k, 0) + head.borders[k]

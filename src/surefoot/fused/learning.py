@@ -129,9 +129,7 @@ def _differentiate(
             if last > mlp.actor:
                 _critic_loss(numbers, loss, sums)
             for lane in range(NARROW):
-                tile.deltas[last, start + lane, 0] = numbers[
-                    VALUE, lane
-                ]  # Without a critic, the next line replaces it.
+                tile.deltas[last, start + lane, 0] = numbers[VALUE, lane]  # Replaced below, if there is no critic.
                 for j in range(len(head.scores)):
                     tile.deltas[mlp.actor, start + lane, j] = head.scores[j, lane]
         backward(mlp, tile, rows, sums.gradient, first > 0)

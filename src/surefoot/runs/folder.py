@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import platform
 import re
 import shutil
@@ -20,6 +21,7 @@ from surefoot.errors import UsageError
 from surefoot.guard.files import write_atomically
 from surefoot.runs.checkpoints import Checkpoints
 
+Folder = str | os.PathLike[str]
 FORMAT = 1
 CONFIG, SUMMARY, METRICS, LOCK = "config.yaml", "summary.json", "metrics.jsonl", ".lock"
 _CONTENTS = ("checkpoints", "incidents", METRICS, "events.out.tfevents.*", CONFIG, SUMMARY)

@@ -11,7 +11,7 @@ import filelock
 
 from surefoot.errors import Interrupted, NumericalFault, SurefootError
 from surefoot.runs.folder import SUMMARY
-from surefoot.training import api, devices
+from surefoot.training import api, devices, trained
 from surefoot.training.scale import processes
 
 
@@ -19,7 +19,9 @@ def work(source: str, settings: dict[str, Any], run: Path) -> dict[str, Any]:
     """The fields of an `Outcome`."""
     try:
         summary = api.start(source, settings, run, resume=True, force=False, audience=api.Audience()).summary
-        result = api.score(run, {"device": settings.get("device", "cpu"), "threads": settings["threads"]}, "last", None)
+        result = trained.score(
+            run, {"device": settings.get("device", "cpu"), "threads": settings["threads"]}, "last", None
+        )
     except Interrupted:
         raise
     except NumericalFault as fault:

@@ -1,31 +1,29 @@
 """`export`: from a verified checkpoint to a checked ONNX file. It only ever reads the run's folder."""
 
-import os
 from pathlib import Path
 
 import torch
 
-from surefoot.errors import StorageError, UsageError
-from surefoot.guard.files import write_atomically
+from surefoot.errors import UsageError
+from surefoot.output import output_path, write_output
 from surefoot.policy.export import board_to_onnx, to_onnx
 from surefoot.runs.checkpoints import find_checkpoint
+from surefoot.runs.folder import Folder
 from surefoot.training import roster
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 
 def export(
-    run: str | os.PathLike[str],
-    path: str | os.PathLike[str],
+    run: Folder,
+    path: Folder,
     *,
     unity: bool = False,
     checkpoint: str | int = "last",
     group: str | None = None,
 ) -> Path:
     """Write the policy of `group` as ONNX; with `unity`, in the form that the ML-Agents package loads."""
-    path = Path(path)
-    if path.suffix.lower() != ".onnx":
-        raise UsageError(f"-o {path}: the name should end in .onnx.")
+    file = output_path(path, ".onnx")
     found = find_checkpoint(run, checkpoint)
     name = found.record["groups"][roster.main_group(found, group)]
     if unity and plays_a_game(found):
@@ -36,9 +34,4 @@ def export(
             if plays_a_game(found)
             else to_onnx(roster.load_policy(found, name), unity)
         )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, [model])
-    except OSError as error:
-        raise StorageError(f"Writing {path} failed: {error.strerror}.") from error
-    return path
+    return write_output(file, model)

@@ -1,5 +1,6 @@
 """How the trainer notices a bad number, and where it reports one."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +48,18 @@ class Tripwire:
 class Listener(Protocol):
     def __call__(self, incident: Incident, key: str, steps_on: int = 0) -> None:
         """Hear of a fault that was handled, `steps_on` steps into the rollout. Equal keys mean repeats."""
+
+
+class LogOnce:
+    """The listener outside training, where no incident is stored."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def __call__(self, incident: Incident, key: str, steps_on: int = 0) -> None:
+        if key not in self._shown:
+            self._shown.add(key)
+            logging.getLogger("surefoot").warning("%s", render(incident))
 
 
 class Reporter:

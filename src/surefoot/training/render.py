@@ -1,7 +1,6 @@
 """`render`: a trained policy at play, as a GIF or as a transcript. It only ever reads the run's folder."""
 
 import contextlib
-import logging
 import math
 import os
 import sys
@@ -18,15 +17,15 @@ from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
 from surefoot.envs.game import Game, plane_shape
 from surefoot.errors import SurefootError, UsageError
-from surefoot.guard import incidents
+from surefoot.output import output_path, write_output
 from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
-from surefoot.runs.output import output_path, write_output
-from surefoot.training import api, roster, sources
+from surefoot.runs.folder import Folder
+from surefoot.training import roster, sources, trained
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import against_opponent, evaluation_env
+from surefoot.training.faults import LogOnce
 from surefoot.training.filming import Film, Length, film_env, film_game
-from surefoot.training.seats import Player
 from surefoot.training.selfplay import matches
 from surefoot.training.selfplay.evaluation import ENGINE, searcher
 from surefoot.training.selfplay.networks import load_network, plays_a_game
@@ -36,23 +35,22 @@ TRANSCRIPTS, MAX_EPISODES = 5, 1000
 SIMULATION_SECONDS, PRODUCTS_PER_SECOND = 6e-4, 2e10
 """Roughly what search costs on one core: a fixed part, and a product for each weight at each point of the board."""
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
-_log = logging.getLogger("surefoot")
 
 
 def render(
-    run: api.Folder,
-    path: api.Folder,
+    run: Folder,
+    path: Folder,
     *,
     episodes: int | None = None,
     checkpoint: str | int = "last",
-    opponent: api.Folder | None = None,
+    opponent: Folder | None = None,
     **settings: Any,
 ) -> Path:
     """Write a .gif of the policy at play, or a .txt for a task that is told in words."""
-    return write(run, path, episodes, checkpoint, settings | api.evaluation_settings(None, None, opponent))
+    return write(run, path, episodes, checkpoint, settings | trained.evaluation_settings(None, None, opponent))
 
 
-def write(run: api.Folder, path: api.Folder, episodes: int | None, which: str | int, settings: dict[str, Any]) -> Path:
+def write(run: Folder, path: Folder, episodes: int | None, which: str | int, settings: dict[str, Any]) -> Path:
     file = output_path(path, ".gif", ".txt")
     if episodes is not None and not (isinstance(episodes, int) and 1 <= episodes <= MAX_EPISODES):
         raise UsageError(f"--episodes {episodes}: should be a whole number from 1 to {MAX_EPISODES:,}.")
@@ -64,22 +62,22 @@ def write(run: api.Folder, path: api.Folder, episodes: int | None, which: str | 
     return write_output(file, gif(run, Length(episodes=episodes) if episodes else LENGTH, which, settings))
 
 
-def ending_for(run: api.Folder, settings: Mapping[str, Any]) -> str:
-    source = api.stored_settings(run, settings)[1].source
+def ending_for(run: Folder, settings: Mapping[str, Any]) -> str:
+    source = trained.stored_settings(run, settings)[1].source
     return ".gif" if source not in tasks.presets() or hasattr(tasks.env_class(source), "render") else ".txt"
 
 
-def transcript(run: api.Folder, episodes: int, which: str | int, settings: dict[str, Any]) -> str:
-    told = api.score(run, settings | {"eval.episodes": episodes, "eval.transcripts": episodes}, which, None)
+def transcript(run: Folder, episodes: int, which: str | int, settings: dict[str, Any]) -> str:
+    told = trained.score(run, settings | {"eval.episodes": episodes, "eval.transcripts": episodes}, which, None)
     return "\n\n".join(told["transcripts"]) + "\n"
 
 
-def gif(run: api.Folder, length: Length, which: str | int, settings: dict[str, Any]) -> bytes:
+def gif(run: Folder, length: Length, which: str | int, settings: dict[str, Any]) -> bytes:
     checkpoint = find_checkpoint(run, which)
     # One copy, in this process. Compiled policies and threads would cost more to start than they could save.
     alone = {"num_envs": 1, "env_workers": 0, "fused": False, "threads": 1, "device": "cpu"}
     default = {"eval.opponent": "self"} if plays_a_game(checkpoint) else {}  # Beating random play is dull to watch.
-    config = api.stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
+    config = trained.stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
     with _headless(), borrowed_torch(torch.device("cpu"), config.seed, config.threads):
         if not plays_a_game(checkpoint):
             return _of_env(checkpoint, config, length).gif.to_bytes()
@@ -117,21 +115,10 @@ def _drawing_env(config: Config) -> BatchEnv:
 
 
 def _of_env(checkpoint: Checkpoint, config: Config, length: Length) -> Film:
-    shown = set()
-
-    def report(incident: incidents.Incident, key: str, steps_on: int = 0) -> None:
-        if key not in shown:
-            shown.add(key)
-            _log.warning("%s", incidents.render(incident))
-
     with contextlib.closing(_drawing_env(config)) as env:
-        film, lineup = Film(env, length), {}
-        for group in env.groups:
-            player = roster.settings_of(config, group.policy).player
-            network = roster.load_policy(checkpoint, group.policy, plays=group) if player == "network" else player
-            lineup[group.name] = Player(network)
+        film, lineup = Film(env, length), roster.load_lineup(checkpoint, env, config)
         team = next(group.team for group in env.groups if group.name == roster.main_group(checkpoint, None))
-        film_env(film, env, against_opponent(env, lineup, team, config), config, report)
+        film_env(film, env, against_opponent(env, lineup, team, config), config, LogOnce())
     return film
 
 

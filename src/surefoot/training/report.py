@@ -5,10 +5,11 @@ import math
 from pathlib import Path
 
 from surefoot.errors import SurefootError, UsageError
-from surefoot.runs.output import output_path, write_output
+from surefoot.output import output_path, write_output
+from surefoot.runs.folder import Folder
 from surefoot.runs.report.page import Replay, page
 from surefoot.runs.report.reading import RunRecord, is_number, read_run
-from surefoot.training import api, render
+from surefoot.training import render
 from surefoot.training.filming import Length
 
 MAX_RUNS = 500
@@ -16,7 +17,7 @@ REPLAY = Length(seconds=16, bytes=2e6, work_seconds=2)
 TRANSCRIPTS = 2
 
 
-def report(*runs: api.Folder, path: api.Folder = "report.html", replay: bool = True) -> Path:
+def report(*runs: Folder, path: Folder = "report.html", replay: bool = True) -> Path:
     """Write a page on the folders of runs, or of `watch`. The `replay` runs the code that a run's settings name."""
     file = output_path(path, ".html", ".htm")
     folders = {Path(run).resolve(): Path(run) for run in runs}

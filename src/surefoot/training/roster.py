@@ -15,6 +15,7 @@ from surefoot.errors import UsageError, did_you_mean
 from surefoot.policy.agent import Agent
 from surefoot.policy.network import Blueprint, Policy
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.training.seats import Lineup, Player
 
 _CRITICS: dict[str, Literal["central", "attention"]] = {"mappo": "central", "poca": "attention"}
 
@@ -110,6 +111,16 @@ def load_policy(checkpoint: Checkpoint, name: str, device: str = "cpu", plays: G
     policy = Policy(blueprint, device)
     copy_weights(policy, checkpoint, name)
     return policy
+
+
+def load_lineup(checkpoint: Checkpoint, env: BatchEnv, config: Config) -> Lineup:
+    lineup = {}
+    for group in env.groups:
+        player = settings_of(config, group.policy).player
+        lineup[group.name] = Player(
+            load_policy(checkpoint, group.policy, config.device, group) if player == "network" else player
+        )
+    return lineup
 
 
 def load_agent(checkpoint: Checkpoint, group: str | None, device: str) -> Agent:

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from surefoot.envs.game import Outcome
-from surefoot.errors import EnvError, StorageError, import_extra
-from surefoot.guard.files import write_atomically
+from surefoot.errors import EnvError, import_extra
+from surefoot.output import write_output
 from surefoot.tasks.go import rules
 from surefoot.tasks.go.game import Go
 from surefoot.tasks.go.gtp_client import EngineFailed, Opponent
@@ -88,18 +88,10 @@ def play_match(
                 margin, table = referee.play(opening), referee.table
                 black, white = ("surefoot", name)[::side]
                 verdict = f"{COLOURS[we_are].upper()}+R" if margin is None else result_text(margin)
-                _save(folder / f"{played + 1:04d}.sgf", table.sgf(PB=black, PW=white, RE=verdict))
+                write_output(folder / f"{played + 1:04d}.sgf", table.sgf(PB=black, PW=white, RE=verdict))
                 result = 1.0 if margin is None else side * rules.result(go.board, margin)
                 played, won = played + 1, won + (result > 0)
                 yield Outcome(result, len(table.moves), None if margin is None else side * margin)
         except EngineFailed as failure:
             kept = f" Of {played} finished games we won {won}; they are in {folder}" if played else ""
             raise EnvError(f"The match ended in game {played + 1}: {command} {failure}.{kept}") from None
-
-
-def _save(path: Path, record: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, [record])
-    except OSError as error:
-        raise StorageError(f"Writing {path} failed: {error.strerror}.") from error

@@ -62,8 +62,8 @@ class PooledCollector(Collector):
             return own[0].episodes, own[0].steps, own[0].agent_steps, faults
 
         episodes, steps, agent_steps, faults = zip(*self._everywhere(play, lineup), strict=True)
-        totals = {"steps": sum(steps), "agent_steps": sum(agent_steps)}
-        return replace(own[0], episodes=Episodes.join(episodes), faults=[f for each in faults for f in each], **totals)
+        joined = replace(own[0], episodes=Episodes.join(episodes), faults=[fault for each in faults for fault in each])
+        return replace(joined, steps=sum(steps), agent_steps=sum(agent_steps))
 
     def _is_late(self, t: int) -> bool:
         share, ranks = self._config.ranks.cut_stragglers, self._ranks

@@ -139,7 +139,8 @@ class Fleet(AlphaZero):
         worker, answer = self._next()
         version = worker.version
         if isinstance(answer, self._ray.exceptions.RayError):
-            return self._replace(worker, answer)
+            self._replace(worker, answer)
+            return None
         if isinstance(answer, SurefootError):
             raise answer
         if isinstance(answer, BadNetwork) and version is not None and version >= self._rolled_back_at:
