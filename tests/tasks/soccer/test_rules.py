@@ -104,6 +104,17 @@ def test_a_goal_is_the_ball_touching_any_net(x, z, goal):
     assert pitch.touches_net(x, z, rules.BALL_RADIUS) == goal
 
 
+@pytest.mark.parametrize(
+    ("place", "velocity", "goal"),
+    [((14.3, 5.0), (65, 0), False), ((14.6, 4.45), (45, 0), False), ((16, 3), (0, 45), True), ((16, 0), (65, 0), True)],
+)
+def test_a_fast_ball_scores_in_a_net_but_not_by_overshooting_into_a_cut_corner(place, velocity, goal):
+    env = scene({BALL: place})
+    env.s.vx[0, BALL], env.s.vz[0, BALL] = velocity
+    step(env)
+    assert env.terminated[0] == goal
+
+
 @pytest.mark.parametrize(("x", "winner"), [(17, BLUE), (-17, PURPLE)])
 def test_scorers_earn_more_for_an_early_goal_and_the_others_lose_one(x, winner):
     env = scene({BALL: (x, 0)})

@@ -28,6 +28,8 @@ TICK, TICKS_PER_STEP = 0.02, 5
 PLAYER_RADIUS, PLAYER_MASS, PLAYER_DRAG = 0.5, 50.0, 3.0
 BALL_RADIUS, BALL_MASS, BALL_DRAG = 0.624, 3.0, 1.0
 BALL_BOUNCE = 0.8
+CONTACT = 1e-6
+"""A ball that a wall has just stopped lies at its radius from it, give or take this much rounding."""
 RUN_PUSH, SIDESTEP_PUSH = 2.0, 0.6
 TURN_PER_TICK = math.radians(2)
 KICK_SPEED = 2000 * TICK / BALL_MASS
@@ -196,10 +198,9 @@ def tick(s: Arrays, o: Constants, e: int) -> bool:
     for body in range(BODIES):
         s.x[e, body] += s.vx[e, body] * TICK
         s.z[e, body] += s.vz[e, body] * TICK
-    scored = touches_net(s.x[e, BALL], s.z[e, BALL], BALL_RADIUS)
-    for body in range(BODIES):
         stay_on_pitch(s, e, body)
-    return scored
+    # Only now: a fast ball overshoots into the cut corner, and for that moment lies beyond the goal line.
+    return touches_net(s.x[e, BALL], s.z[e, BALL], BALL_RADIUS + CONTACT)
 
 
 def potential(s: Arrays, o: Constants, e: int, team: int) -> float:
