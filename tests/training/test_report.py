@@ -155,6 +155,16 @@ def test_a_run_that_is_still_going_reports_what_is_there(tmp_path):
     assert "<dt>steps</dt><dd>96</dd>" in html
 
 
+def test_runs_by_self_play_go_by_their_rating_and_not_their_return(faulty, tmp_path):
+    for name, elo, earned in (("lucky", 1100.0, 9.0), ("strong", 1500.0, 0.0)):
+        run = shutil.copytree(faulty, tmp_path / name)
+        (run / "metrics.jsonl").write_text(json.dumps({"step": 9, "return": earned, "agent/elo": elo}))
+        (run / "summary.json").write_text(json.dumps({"return": earned}))
+    html = surefoot.report(tmp_path / "lucky", tmp_path / "strong", path=tmp_path / "report.html").read_text("utf-8")
+    assert "replay of strong" in html
+    assert html.index('data-metric="agent/elo"') < html.index('data-metric="return"')
+
+
 def test_a_run_with_no_update_and_an_env_that_cannot_draw_still_gives_a_report(tmp_path):
     run = surefoot.train("tests.toys:Counter", tmp_path / "run", **SMALL | {"steps": 0})
     html = surefoot.report(run, path=tmp_path / "report.html").read_text("utf-8")

@@ -34,7 +34,7 @@ def _best(runs: list[RunRecord]) -> RunRecord:
     """Among those on the first one's source, since the returns of different tasks cannot be compared."""
 
     def score(run: RunRecord) -> float:
-        value = run.summary.get("elo", run.summary.get("return"))
+        value = run.summary.get("return") if run.rating is None else run.rating
         return value if is_number(value) else -math.inf
 
     return max((run for run in runs if run.settings.get("source") == runs[0].settings.get("source")), key=score)

@@ -58,6 +58,8 @@ class Chart:
 
 
 def short(value: float, digits: int = 4) -> str:
+    if 1e3 <= abs(value) < 1e4:
+        return f"{value:,.0f}"
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:
             return f"{value / size:.{digits}g}{letter}"

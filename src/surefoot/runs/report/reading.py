@@ -66,6 +66,11 @@ class RunRecord:
     notes: list[str] = field(default_factory=list)
     """What could not be read."""
 
+    @property
+    def rating(self) -> float | None:
+        """The latest Elo of a run by self-play, whose return says nothing of its strength."""
+        return next((float(curve.mean[-1]) for name, curve in self.curves.items() if name.endswith("/elo")), None)
+
 
 def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and abs(value) <= LARGEST
