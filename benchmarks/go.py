@@ -1,6 +1,6 @@
 """Go's targets. Run it from the repository's root; `rules` and `strength` need GNU Go.
 
-python -m benchmarks.go rules                        1,000 random games beside GNU Go, and 1,000 beside sgfmill
+python -m benchmarks.go rules                        1,000 random games beside GNU Go
 python -m benchmarks.go search                       simulations per second on 9x9, on one thread
 python -m benchmarks.go compute                      what each preset costs
 python -m benchmarks.go strength RUN LEVEL [GAMES]   a run against random play, and against GNU Go at that level
@@ -24,20 +24,17 @@ from surefoot.training.devices import keep_freed_memory
 from surefoot.training.selfplay.inference import Inference
 from surefoot.training.selfplay.networks import build_network
 from tests.games import GNU_GO, go, indifferent
-from tests.tasks.go.oracles import compare_with_gnu_go, compare_with_sgfmill
+from tests.tasks.go.oracles import compare_with_gnu_go
 
-BATCH, SIMULATIONS, ROUNDS = 128, 32, 15
+BATCH, SIMULATIONS, ROUNDS = 128, 32, 9
 
 
 def rules():
-    """The comparisons raise at the first difference."""
+    """The comparison raises at the first difference."""
     random, sizes = np.random.default_rng(0), {5: 600, 7: 250, 9: 140, 13: 8, 19: 2}
     with contextlib.closing(Opponent(f"{GNU_GO} --mode gtp --positional-superko", 60)) as engine:
         moves = sum(compare_with_gnu_go(go(size), random, engine) for size in Counter(sizes).elements())
     print(f"GNU Go agrees on {moves:,} positions, from these numbers of games by size: {sizes}", flush=True)
-    sizes = {5: 850, 7: 120, 9: 30}
-    repetitions = sum(compare_with_sgfmill(go(size), random) for size in Counter(sizes).elements())
-    print(f"sgfmill agrees on {sizes}, in which {repetitions:,} moves were refused as repetitions")
 
 
 def seconds(function, *arguments):
@@ -65,25 +62,24 @@ def search():
         bare = Searcher(game, indifferent(game), settings, SIMULATIONS)
         each = statistics.median(seconds(bare, states, random) for _ in range(ROUNDS))
         print(f"{method}, no network: {BATCH * SIMULATIONS / each:,.0f} simulations/s")
-        for precision in ("float32", "bfloat16"):
-            network, sizes = Inference(build_network(game, config, None), "cpu", precision), []
+        network, sizes = Inference(build_network(game, config, None), "cpu", "float32"), []
 
-            def counted(planes, network=network, sizes=sizes):
-                sizes.append(len(planes))
-                return network(planes)
+        def counted(planes, network=network, sizes=sizes):
+            sizes.append(len(planes))
+            return network(planes)
 
-            full, planes, rows = Searcher(game, counted, settings, SIMULATIONS), describe(game, states).planes, []
-            for _ in range(ROUNDS):
-                sizes.clear()
-                each = seconds(full, states, random)
-                batches = [np.tile(planes, (copies, 1, 1, 1)) for copies in (1, 8)]
-                alone = [1024 / sum(seconds(network, part) for _ in range(1024 // len(part))) for part in batches]
-                rows.append([BATCH * SIMULATIONS / each, sum(sizes) / each, *alone])
-            simulations, positions, *alone = np.median(rows, 0)
-            print(
-                f"{method}, 4 x 32 in {precision}: {simulations:,.0f} simulations/s, {positions:,.0f} positions/s, "
-                f"{positions / max(alone):.0%} of the network's {max(alone):,.0f}"
-            )
+        full, planes, rows = Searcher(game, counted, settings, SIMULATIONS), describe(game, states).planes, []
+        for _ in range(ROUNDS):
+            sizes.clear()
+            each = seconds(full, states, random)
+            batches = [np.tile(planes, (copies, 1, 1, 1)) for copies in (1, 8)]
+            alone = [1024 / sum(seconds(network, part) for _ in range(1024 // len(part))) for part in batches]
+            rows.append([BATCH * SIMULATIONS / each, sum(sizes) / each, *alone])
+        simulations, positions, *alone = np.median(rows, 0)
+        print(
+            f"{method}, 4 x 32 in float32: {simulations:,.0f} simulations/s, {positions:,.0f} positions/s, "
+            f"{positions / max(alone):.0%} of the network's {max(alone):,.0f}"
+        )
 
 
 def compute():

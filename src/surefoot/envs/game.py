@@ -196,7 +196,8 @@ def flaws(positions: Positions) -> dict[int, tuple[str, str]]:
     """The guard's first border: the cause and a description for each row that search cannot use."""
     going, planes = ~positions.ended, positions.planes.reshape(len(positions.planes), -1)
     with np.errstate(invalid="ignore", over="ignore"):
-        totals = planes @ np.ones(planes.shape[1], np.float32)  # Several times as fast as isfinite.
+        # Faster than isfinite or sum. A product with ones would wake BLAS's threads, which spin on torch's cores.
+        totals = np.einsum("bp->b", planes)
     tests: list[tuple[Any, str, str]] = [
         (going & ~np.isfinite(totals), "bad-observation", "observe() gave a number that is not finite"),
         (going & ~positions.legal.any(1), "empty-action-mask", "legal() allowed no move, though result() was None"),
