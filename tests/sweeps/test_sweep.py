@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -69,10 +70,18 @@ def test_another_sweep_is_not_overwritten(command, in_process):
     for flags, named in [([], "holds another sweep"), (["--resume"], "env.length=1,2")]:
         status, _, error = command("sweep", *COUNTER, "env.length=3,4", "--out", "s", *flags)
         assert (status, named in error) == (2, True)
-    result = json.loads(
-        command("sweep", *COUNTER, "env.length=3,4", "--out", "s", "--force", "--minimize", "--json")[1]
-    )
-    assert [trial["mean"] for trial in result["trials"]] == [6, 10]
+    Path("s/000-seed0-kept").mkdir()
+    again = [*COUNTER, "env.length=3,4", "--out", "s", "--force", "--minimize", "--json"]
+    assert [trial["mean"] for trial in json.loads(command("sweep", *again)[1])["trials"]] == [6, 10]
+    assert Path("s/000-seed0-kept").exists()
+
+
+@pytest.mark.parametrize("lengths", ["1..4", "1,2,3,4"])
+def test_a_search_that_is_given_more_trials_repeats_no_settings(lengths, command, in_process):
+    words = [*COUNTER, f"env.length={lengths}", "--resume", "--json"]
+    assert command("sweep", *words, "--trials", "2")[0] == 0
+    trials = json.loads(command("sweep", *words, "--trials", "9")[1])["trials"]
+    assert sorted(trial["settings"]["env.length"] for trial in trials) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +120,11 @@ def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
     assert "Resuming" in (tmp_path / "001-seed0" / "output.log").read_text()
 
 
-def test_jobs_run_on_ray(tmp_path):
-    status, output = finished(*sealed(COMMAND, "sweep", *COUNTER, "env.length=2,3", "--ray", "--out", tmp_path))
-    assert status == 0, output
-    assert [trial.mean("return", 0) for trial in Ledger.read(tmp_path).trials] == [3, 6]
+def test_jobs_run_on_ray_and_save_when_the_sweep_is_stopped(tmp_path):
+    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "env.length=3", "minutes=0.001,9", "--jobs", "1", "--ray"]
+    with running(*sealed(*sweep, "--out", tmp_path)) as process:
+        wait_until((tmp_path / "001-seed0" / "summary.json").exists, process)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=60)[0]
+    assert (process.returncode, summary(tmp_path / "001-seed0")["status"]) == (130, "interrupted"), output
+    assert Ledger.read(tmp_path).trials[0].mean("return", 0) == 6

@@ -54,7 +54,10 @@ class Recipe:
         """None if the source makes something else."""
         with self._making():
             made = self._maker(Setup(), 0)()
-            return require_usable(made) if isinstance(made, Game) else None
+            if isinstance(made, Game):
+                return require_usable(made)
+            getattr(made, "close", lambda: None)()
+            return None
 
     @contextlib.contextmanager
     def _making(self) -> Iterator[None]:

@@ -57,9 +57,12 @@ class Here:
 def _task(order: Order) -> dict[str, Any]:
     cluster.come_home()
     child = _Child(order)
-    while (answer := child.answer()) is None:
-        time.sleep(POLL_SECONDS)
-    return answer
+    try:
+        while (answer := child.answer()) is None:
+            time.sleep(POLL_SECONDS)
+        return answer
+    finally:  # Ray cancels a task by raising KeyboardInterrupt in it.
+        processes.stop([child.process], SAVE_SECONDS)
 
 
 class OnRay:
@@ -80,5 +83,7 @@ class OnRay:
             return {"error": f"Ray could not run it: {error}"}
 
     def stop(self, jobs: Iterable[Any]) -> None:
-        for job in jobs:
-            self._ray.cancel(job, force=True)
+        for job in (jobs := list(jobs)):
+            self._ray.cancel(job)
+        if jobs:
+            self._ray.wait(jobs, num_returns=len(jobs), timeout=SAVE_SECONDS)

@@ -56,6 +56,9 @@ class Ledger:
     """The shares of a run after which it is scored."""
     trials: list[Trial] = field(default_factory=list)
 
+    def has_scored(self, metric: str) -> bool:
+        return any(metric in outcome.scores for trial in self.trials for outcome in trial.outcomes)
+
     @classmethod
     def read(cls, folder: Path) -> "Ledger":
         path = folder / LEDGER

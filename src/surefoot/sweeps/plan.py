@@ -1,6 +1,7 @@
 """From the command line to a finished sweep. Everything that can be checked is, before anything is written."""
 
 import contextlib
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,8 @@ from surefoot.training import sources
 from surefoot.training.scale import cluster
 
 DEFAULT_TRIALS, MAX_TRIALS = 20, 10_000
-_RUNS = "[0-9][0-9][0-9]*-seed[0-9]*"
+MOST_SEARCHES_AT_ONCE = 4
+"""By default. Trials that start together learn nothing from each other, and none of them is pruned."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,16 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     trials = options.trials or (DEFAULT_TRIALS if space.ranges else space.grid_size)
     if trials > MAX_TRIALS:
         raise UsageError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Search with --trials N.")
-    search = Optuna(space, goal) if space.varied and (space.ranges or trials < space.grid_size) else Grid(space)
-    trials = min(trials, space.grid_size) if isinstance(search, Grid) else trials
     folder = options.out or default_path(source, fresh=not (options.resume or options.force), suffix="-sweep")
+    was_search = options.resume and (folder / LEDGER).exists() and len(Ledger.read(folder).rungs) > 1
+    search = Optuna(space, goal) if space.ranges or trials < space.grid_size or was_search else Grid(space)
+    trials = int(min(trials, space.size))
     fresh = Ledger(source, words, search.rungs if config.steps or config.minutes else Grid.rungs)
     seeds = space.seeds or [config.seed]
-    _ledger(folder, fresh, options)
+    _ledger(folder, fresh, options)  # Refuses before Ray starts or the folder is made. The lock makes it final.
+    useful = (trials if isinstance(search, Grid) or options.jobs else min(trials, MOST_SEARCHES_AT_ONCE)) * len(seeds)
     with contextlib.ExitStack() as stack:
-        host, jobs, threads = _host(config, space, options, address, trials * len(seeds), stack)
+        host, jobs, threads = _host(config, space, options, address, useful, stack)
         stack.enter_context(RunFolder(folder).locked())
         if (ledger := _ledger(folder, fresh, options)) is fresh:
             _clear(folder)
@@ -66,7 +70,7 @@ def _ledger(folder: Path, fresh: Ledger, options: Options) -> Ledger:
     if options.resume and options.force:
         raise UsageError("Give --resume or --force, not both.")
     if not (folder / LEDGER).exists():
-        if taken := [*RunFolder(folder).contents(), *folder.glob(_RUNS), *folder.glob(BEST)]:
+        if taken := [*RunFolder(folder).contents(), *_runs(folder), *folder.glob(BEST)]:
             raise UsageError(f"--out {folder} is not a sweep, and holds {taken[0].name}. Give another folder.")
         return fresh
     if options.force:
@@ -78,15 +82,19 @@ def _ledger(folder: Path, fresh: Ledger, options: Options) -> Ledger:
         kind = "a search" if len(stored.rungs) > 1 else "a grid"
         raise UsageError(f"{folder} holds {kind} over: {stored.source} {' '.join(stored.words)}. Give another --out.")
     for trial in stored.trials:
-        if any(each.scores and options.goal.metric not in each.scores for each in trial.outcomes):
+        if any(not each.error and options.goal.metric not in each.scores for each in trial.outcomes):
             raise UsageError(f"--metric {options.goal.metric} is not among the scores in {folder / LEDGER}.")
         if trial.status == "failed":  # Unlike a divergence, that may have been the machine's doing.
             trial.status, trial.outcomes = "running", [each for each in trial.outcomes if not each.error]
     return stored
 
 
+def _runs(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*/") if path.is_dir() and re.fullmatch(r"\d{3,}-seed\d+", path.name)]
+
+
 def _clear(folder: Path) -> None:
-    for run in folder.glob(_RUNS):
+    for run in _runs(folder):
         shutil.rmtree(run)
     (folder / BEST).unlink(missing_ok=True)
 
@@ -100,9 +108,10 @@ def _host(
     gpus = (config.ray.gpus if config.workers == 1 else config.workers) * on_gpu
     if address:
         ray = stack.enter_context(cluster.connection(address, 0))
-        jobs = options.jobs or max(1, int(ray.cluster_resources().get("CPU", 0)) // cpus)
+        jobs = options.jobs or min(runs, max(1, int(ray.cluster_resources().get("CPU", 0)) // cpus))
         return OnRay(ray, cpus, gpus), jobs, threads or 1
     sources.require_device(config.device)
-    jobs = min(runs, options.jobs or (1 if on_gpu else max(1, sources.cores() // cpus)))
+    one_at_a_time = on_gpu or config.source.startswith("unity:")  # Its jobs would share a port.
+    jobs = min(runs, options.jobs or (1 if one_at_a_time else max(1, sources.cores() // cpus)))
     host = OnRay(stack.enter_context(cluster.connection(None, jobs)), 1, gpus) if options.ray else Here()
     return host, jobs, threads or sources.default_threads(jobs * config.workers, config.env_workers)

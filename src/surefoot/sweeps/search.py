@@ -1,6 +1,5 @@
 """Which settings to try next, and which trials to give up."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from surefoot.sweeps.space import Space
 
 RANDOM_TRIALS, UNPRUNED_TRIALS = 8, 3
 """So many come first, to give the sampler and the pruner something to go by."""
+DRAWS_FOR_NEW_SETTINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Grid:
         self._space = space
 
     def propose(self, trials: list[Trial]) -> dict[str, Any]:
-        return next(itertools.islice(self._space.grid(), len(trials), None))
+        tried = {repr(trial.settings) for trial in trials}
+        return next(settings for settings in self._space.grid() if repr(settings) not in tried)
 
     def gives_up(self, trial: Trial, trials: list[Trial]) -> bool:
         return False
@@ -48,7 +49,16 @@ class Optuna:
             )
 
     def propose(self, trials: list[Trial]) -> dict[str, Any]:
-        asked, choices = self._study(trials).ask(self._axes).params, self._space.choices
+        """The sampler likes to repeat its best whole numbers and choices, which would only repeat that run."""
+        study, tried = self._study(trials), [trial.settings for trial in trials]
+        for _ in range(DRAWS_FOR_NEW_SETTINGS):
+            if (settings := self._ask(study)) not in tried:
+                break
+            study.sampler = self._optuna.samplers.RandomSampler(seed=len(study.get_trials(deepcopy=False)))
+        return settings
+
+    def _ask(self, study: Any) -> dict[str, Any]:
+        asked, choices = study.ask(self._axes).params, self._space.choices
         return {
             key: choices[key][value] if key in choices else self._rounded(key, value) for key, value in asked.items()
         }

@@ -59,6 +59,12 @@ class Space:
     def grid_size(self) -> int:
         return math.prod(map(len, self.choices.values()))
 
+    @property
+    def size(self) -> float:
+        """How many different trials there can be."""
+        spans = (high - low + 1 if isinstance(low, int) else math.inf for low, high, _ in self.ranges.values())
+        return self.grid_size * math.prod(spans)
+
     def grid(self) -> Iterator[dict[str, Any]]:
         return (dict(zip(self.choices, each, strict=True)) for each in itertools.product(*self.choices.values()))
 

@@ -72,8 +72,10 @@ class Sweep:
     def _record(self, trial: Trial, seed: int, answer: dict[str, Any]) -> None:
         outcome, metric = Outcome(seed, trial.rung, **answer), self.goal.metric
         if not outcome.error and metric not in outcome.scores:
-            known = f"{did_you_mean(metric, outcome.scores)} `eval` gives {', '.join(outcome.scores)}."
-            raise UsageError(f"--metric {metric} is not a score of this task.{known} Go on with --resume.")
+            if not self.ledger.has_scored(metric):
+                known = f"{did_you_mean(metric, outcome.scores)} `eval` gives {', '.join(outcome.scores)}."
+                raise UsageError(f"--metric {metric} is not a score of this task.{known} Go on with --resume.")
+            outcome.error = f"Its evaluation gave no {metric}."
         trial.outcomes.append(outcome)
         share = self.ledger.rungs[trial.rung]
         if len(trial.at(trial.rung)) == len(self.seeds):

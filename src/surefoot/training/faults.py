@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, Protocol
 
@@ -15,6 +16,8 @@ from surefoot.guard.causes import WARNINGS
 from surefoot.guard.incidents import Incident, IncidentLog, render
 from surefoot.policy.actions import LARGEST
 from surefoot.training.progress import Progress
+
+RECENT_STEPS = 2000
 
 
 class Tripwire:
@@ -43,6 +46,22 @@ class Tripwire:
         sound = bool(self._sound)
         self._sound.fill_(True)
         return not sound
+
+
+@dataclass
+class FaultRate:
+    """Faults of the env or game, judged over at least `RECENT_STEPS` steps."""
+
+    steps: int = 0
+    faults: int = 0
+
+    def exceeds(self, limit: float, steps: int, faults: int) -> str | None:
+        """Count these in, and give the reason to stop if there is one. A limit of 1 is none."""
+        steps, recent = self.steps + steps, self.faults + faults
+        self.steps, self.faults = (steps, recent) if steps < RECENT_STEPS else (0, 0)
+        if faults and limit < 1 and recent > limit * max(steps, RECENT_STEPS):
+            return f"{recent:,} of the last {steps:,} steps had a fault, above guard.max_fault_rate={limit:g}"
+        return None
 
 
 class Listener(Protocol):

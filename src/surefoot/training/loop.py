@@ -138,8 +138,7 @@ class Training:
         if self.resumed is None:
             self.trainer.start()
             return
-        same_env = self.state["env"] == self.config.model_dump(mode="json", include=set(self.state["env"]))
-        exact = self.trainer.load(self.state["trainer"], same_env)
+        exact = self.trainer.load(self.state["trainer"], sources.plays_as_stored(self.config, self.state))
         set_random_state(torch.device(self.config.device), self.state["random"])
         restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."
         self.display.say(f"Resuming from step {self.resumed.step:,}.{'' if exact else restart}")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,18 @@ from surefoot.training.collector import Collector, Experience
 from surefoot.training.curriculum import Curriculum
 from surefoot.training.env_guard import BrokenEnv
 from surefoot.training.evaluation import Evaluator, evaluation_env
-from surefoot.training.faults import Reporter
+from surefoot.training.faults import FaultRate, Reporter
 from surefoot.training.league import League
 from surefoot.training.learner import Learner
 from surefoot.training.objective import objective_for
 from surefoot.training.phases import IMITATION, WARM_UP, Phases
 from surefoot.training.sampler import BadOutputs
+from surefoot.training.scale.launch import ranks_here
 from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.scale.rollouts import PooledCollector
 from surefoot.training.seats import Lineup, Player, Rollout, training_bytes
 from surefoot.training.supervisor import Supervisor
 
-RECENT_STEPS = 2000
-"""The env's fault rate is judged over at least this many steps."""
 _log = logging.getLogger("surefoot")
 
 
@@ -44,9 +44,11 @@ class OnPolicy:
         stack: contextlib.ExitStack,
         ranks: Ranks = ALONE,
     ) -> None:
-        # Envs that were not saved get new seeds on resume, so that they do not replay their first episodes.
-        saved = resumed.state()["trainer"] if resumed else {}
-        restarts_at = 0 if resumed is None or saved["episodes"] else resumed.step
+        state = resumed.state() if resumed else {}
+        saved = state.get("trainer", {})
+        # Envs that restart on resume get new seeds, so that they do not replay their first episodes.
+        restarts = resumed and not (saved["episodes"] and sources.plays_as_stored(config, state))
+        restarts_at = resumed.step if resumed and restarts else 0
         seed = sources.derive_seed(config.seed, "training", restarts_at, *([ranks.rank] if ranks.rank else []))
         env = sources.make_env(config, seed, len(ranks.share_of(config.num_envs)))
         stack.callback(env.close)
@@ -63,7 +65,9 @@ class OnPolicy:
             raise UsageError("policies: none is left to train. Give one `train: true` and `player: network`.")
         self.main_group = groups[0].name
         """The group whose return is the run's."""
-        require_memory(sum(training_bytes(g, env.num_envs, config) for g in groups), env.num_envs, config.device)
+        sharing = ranks_here(ranks.size) if config.device == "cpu" else 1
+        size = sharing * sum(training_bytes(group, env.num_envs, config) for group in groups)
+        require_memory(size, config.num_envs, config.device)
         for group in groups:
             self._check_minibatches(group.agents if learning[group.policy].blueprint.critic == "local" else 1)
 
@@ -89,7 +93,7 @@ class OnPolicy:
             if ranks.size > 1
             else Collector(env, self.lineup, config, config.rollout_steps, reporter)
         )
-        self._recent = {"steps": 0, "faults": 0}
+        self._recent = FaultRate()
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps and ranks.rank == 0:
             apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
@@ -144,16 +148,9 @@ class OnPolicy:
                 self._reporter.stop(bad.incident, "a frozen network cannot be rolled back")
             self.start()
             return None
-        self._check_fault_rate(experience)
-        return experience
-
-    def _check_fault_rate(self, experience: Experience) -> None:
-        steps, faults = self._recent["steps"] + experience.steps, self._recent["faults"] + len(experience.faults)
-        limit = self._config.guard.max_fault_rate
-        if experience.faults and faults > limit * max(steps, RECENT_STEPS) and limit < 1:
-            reason = f"envs failed on {faults:,} of the last {steps:,} steps, above guard.max_fault_rate={limit:g}"
+        if reason := self._recent.exceeds(self._config.guard.max_fault_rate, experience.steps, len(experience.faults)):
             self._reporter.stop(experience.faults[-1], reason, experience.steps)
-        self._recent = {"steps": steps, "faults": faults} if steps < RECENT_STEPS else {"steps": 0, "faults": 0}
+        return experience
 
     def learn(self, experience: Experience, step: int) -> dict[str, Any]:
         """Update and verify each policy that has played, and give their metrics."""
@@ -239,7 +236,7 @@ class OnPolicy:
             "league": self.league.state_dict() if self.league else None,
             "curriculum": self.curriculum.state_dict(),
             "phases": self.phases.state_dict() if self.phases else None,
-            "recent": self._recent,
+            "recent": asdict(self._recent),
         }
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
@@ -250,7 +247,7 @@ class OnPolicy:
         if self.phases:
             self.phases.load_state_dict(state["phases"])
         self.curriculum.load_state_dict(state["curriculum"])
-        self._recent = state["recent"]
+        self._recent = FaultRate(**state["recent"])
         exact = same_env and state["episodes"] is not None
         self.collector.load_state_dict(state["episodes"]) if exact else self.start()
         return exact

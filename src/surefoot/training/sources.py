@@ -20,7 +20,7 @@ from surefoot.envs.game import Game, GameFound
 from surefoot.errors import UsageError, did_you_mean, import_extra
 from surefoot.policy.board import fastest_precision
 from surefoot.training import trainer_file
-from surefoot.training.scale.launch import outside_launcher
+from surefoot.training.scale.launch import outside_launcher, ranks_here
 
 MAX_DEFAULT_THREADS = 8
 
@@ -53,10 +53,9 @@ def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> 
         config = layers.combine([GAME_DEFAULTS | {"precision": fastest_precision(config.device)}, *stack])
     if name in presets:
         config.env = _options(config).model_dump(mode="json")
-    neighbours = config.workers
     if outside := outside_launcher():
-        config.workers, neighbours = outside[1], int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    config.threads = config.threads or default_threads(neighbours, config.env_workers)
+        config.workers = outside[1]
+    config.threads = config.threads or default_threads(ranks_here(config.workers), config.env_workers)
     return config
 
 
@@ -94,6 +93,16 @@ def require_device(device: str) -> None:
         raise UsageError(f"device={device}: torch {torch.__version__} finds no such device here. Use device=cpu.")
 
 
+def require_envs_for_workers(config: Config) -> None:
+    if config.num_envs < config.workers * max(1, config.env_workers):
+        raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
+
+
+def plays_as_stored(config: Config, state: Mapping[str, Any]) -> bool:
+    """Whether the episodes in a checkpoint's `state` can go on under these settings."""
+    return state["env"] == config.model_dump(mode="json", include=set(state["env"]))
+
+
 def derive_seed(seed: int, *purpose: object) -> int:
     """A seed for one purpose, unrelated to those for others."""
     return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:7], "big")
@@ -103,13 +112,17 @@ def _recipe(config: Config) -> Recipe:
     return Recipe(config.source, config.env, references.handed_over_in([config.source, config.env]))
 
 
+def own_game(config: Config) -> Game | None:
+    """What the user's code makes, if that is a `Game`."""
+    if config.source in tasks.presets() or config.source.startswith(("gym:", "unity:")):
+        return None
+    return _recipe(config).build_game()
+
+
 def make_game(config: Config) -> Game:
-    game = None
-    if config.source in tasks.presets():
-        kind = tasks.env_class(config.source)
-        game = kind(_options(config)) if issubclass(kind, Game) else None
-    elif not config.source.startswith(("gym:", "unity:")):
-        game = _recipe(config).build_game()
+    game = own_game(config)
+    if config.source in tasks.presets() and issubclass(kind := tasks.env_class(config.source), Game):
+        game = kind(_options(config))
     if game is None:
         raise UsageError(f"algorithm.name=alphazero needs a surefoot.Game, and {config.source} is not one.")
     return game

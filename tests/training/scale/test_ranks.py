@@ -7,6 +7,8 @@ import pytest
 
 import surefoot
 from surefoot.runs.checkpoints import Checkpoints
+from surefoot.training.scale import launch
+from tests.games import TicTacToe
 from tests.presets import small_run
 from tests.processes import COMMAND, assert_gone, finished, posix, running, sealed, wait_until
 from tests.toys import assert_checkpoints_finite, causes, incidents, metrics, summary
@@ -74,6 +76,13 @@ def test_a_slow_rank_cuts_its_rollout_short(tmp_path):
 def test_too_few_envs_are_refused_at_once(tmp_path):
     with pytest.raises(surefoot.UsageError, match="too few for workers=4"):
         surefoot.train("cartpole", tmp_path, workers=4, num_envs=3)
+
+
+def test_a_game_starts_no_rank(tmp_path, monkeypatch):
+    monkeypatch.delattr(launch, "local_ranks")
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(surefoot.UsageError, match=r"\[ray\]"):
+        surefoot.train(lambda: TicTacToe(), tmp_path, workers=8)
 
 
 @posix

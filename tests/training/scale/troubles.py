@@ -10,7 +10,7 @@ calls = []
 
 
 def faulty_on_rank_1(fault):
-    return Faulty(fault, every=50 if dist.get_rank() == 1 else 10**9)
+    return Faulty(fault, every=50 if dist.is_initialized() and dist.get_rank() == 1 else 10**9)
 
 
 def nan_on_rank_1(batch):

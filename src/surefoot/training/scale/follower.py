@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import time
 from pathlib import Path
 
 import cloudpickle
@@ -18,7 +19,7 @@ from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
 from surefoot.training.scale import launch, processes
-from surefoot.training.scale.leader import JOB, THE_END, Job, Part, device_of
+from surefoot.training.scale.leader import THE_END, Job, Part, device_of
 from surefoot.training.scale.ranks import Ranks
 from surefoot.training.signals import stop_requests
 
@@ -34,7 +35,8 @@ class _Unheard(Reporter):
 
 
 def follow(ranks: Ranks, local_rank: int) -> None:
-    job: Job = cloudpickle.loads(ranks.store.get(JOB))
+    job: Job = cloudpickle.loads(ranks.store.get(launch.JOB))
+    ranks.store.set(f"{launch.STARTED}/{ranks.rank}", "yes")
     references.handed_over.update(job.handed_over)
     config = job.config.model_copy(update={"device": device_of(job.config, local_rank)})
     with contextlib.ExitStack() as stack:
@@ -53,11 +55,15 @@ def follow(ranks: Ranks, local_rank: int) -> None:
             getattr(part, order[0])(*order[1])
 
 
+def _leave_soon() -> None:
+    time.sleep(launch.EXIT_SECONDS)  # The main thread normally ends first, and closes its envs.
+    os._exit(0)
+
+
 def main(store: str, rank: str, size: str) -> None:
-    processes.when_orphaned(lambda: os._exit(0))
+    processes.when_orphaned(_leave_soon)
     keep_freed_memory()
     ranks = launch.file_ranks(Path(store), int(rank), int(size))
-    ranks.store.set(f"started/{rank}", "yes")
     with contextlib.suppress(SurefootError):  # Rank 0 shows it.
         follow(ranks, ranks.rank)
 

@@ -19,6 +19,8 @@ from surefoot.errors import UsageError
 from surefoot.training.scale import processes
 from surefoot.training.scale.ranks import RankLost, Ranks
 
+JOB, STARTED = "job", "started"
+"""Keys in the ranks' store."""
 EXIT_SECONDS = 5.0
 JOIN_TIMEOUT = timedelta(minutes=30)
 _runs = itertools.count()
@@ -32,8 +34,16 @@ def outside_launcher() -> tuple[int, int] | None:
     return (rank, size) if size > 1 else None
 
 
+def ranks_here(workers: int) -> int:
+    """How many of a run's ranks share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if outside_launcher() else workers
+
+
 def outside_ranks() -> Ranks:
-    store, rank, size = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
+    try:
+        store, rank, size = next(dist.rendezvous("env://", timeout=JOIN_TIMEOUT))
+    except RuntimeError as error:
+        raise RankLost(f"The ranks could not meet at MASTER_ADDR and MASTER_PORT: {error}") from error
     # torchrun's store outlives a restart, and a script may train more than once.
     name = f"surefoot/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_runs)}"
     return Ranks(rank, size, dist.PrefixStore(name, store))
@@ -77,17 +87,18 @@ def _deaths(followers: dict[int, subprocess.Popen[bytes]]) -> str:
 
 
 @contextlib.contextmanager
-def local_ranks(size: int) -> Iterator[Ranks]:
-    """Rank 0, once the others have started. They end with this block, or with this process."""
+def local_ranks(size: int, job: bytes) -> Iterator[Ranks]:
+    """Rank 0, once the others have read the `job`. They end with this block, or with this process."""
     with tempfile.TemporaryDirectory(prefix="surefoot-") as folder, on_loopback():
         ranks = file_ranks(Path(folder, "store"), 0, size)
+        ranks.store.set(JOB, job)
         followers: dict[int, subprocess.Popen[bytes]] = {}
         try:
             for rank in range(1, size):
                 followers[rank] = processes.start(f"{__package__}.follower", Path(folder, "store"), rank, size)
-            while not ranks.store.check([f"started/{rank}" for rank in followers]):
-                if deaths := _deaths(followers):
-                    raise RankLost(f"{deaths} It had not joined the run yet.")
+            while not ranks.store.check([f"{STARTED}/{rank}" for rank in followers]):
+                if _deaths(followers):
+                    raise RankLost("It had not joined the run yet.")
                 time.sleep(0.02)
             yield ranks
         except RankLost as lost:

@@ -1,7 +1,6 @@
 """Rank 0 runs the loop, and has the other ranks make each call with it. They have no clock, folder or display."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 
 from surefoot.config import references
 from surefoot.config.schema import Config
+from surefoot.envs.game import GameFound
 from surefoot.errors import UsageError
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import Checkpoint
@@ -22,7 +22,7 @@ from surefoot.training.on_policy import OnPolicy
 from surefoot.training.scale import launch
 from surefoot.training.scale.ranks import Ranks
 
-JOB, THE_END = "job", "the end"
+THE_END = "the end"
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,8 @@ class Leader:
     def __init__(
         self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
     ) -> None:
-        outside = launch.outside_launcher()
-        _check(config, int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if outside else config.workers)
-        ranks = self._ranks = (
-            launch.outside_ranks() if outside else stack.enter_context(launch.local_ranks(config.workers))
-        )
-        ranks.store.set(JOB, cloudpickle.dumps(Job(config, references.handed_over_in(config))))
+        _check(config)
+        ranks = self._ranks = _assemble(config, stack)
         stack.enter_context(launch.connected(ranks, config.device, config.ranks.timeout_seconds))
         trainer = self._trainer = OnPolicy(
             config, reporter, ranks.from_first(resumed and resumed.in_memory()), stack, ranks
@@ -125,13 +121,25 @@ class Leader:
         return state | {"ranks": others, "episodes": state["episodes"] if whole else None}
 
 
-def _check(config: Config, on_this_machine: int) -> None:
-    if config.num_envs < config.workers * max(1, config.env_workers):
-        raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
+def _assemble(config: Config, stack: contextlib.ExitStack) -> Ranks:
+    job = cloudpickle.dumps(Job(config, references.handed_over_in(config)))
+    if not launch.outside_launcher():
+        return stack.enter_context(launch.local_ranks(config.workers, job))
+    ranks = launch.outside_ranks()
+    ranks.store.set(launch.JOB, job)
+    return ranks
+
+
+def _check(config: Config) -> None:
+    if sources.own_game(config):  # Its workers may be meant for a cluster, so no rank may start here.
+        raise GameFound(config.source)
+    if config.source.startswith("unity:"):
+        raise UsageError("The ranks of `workers` would share Unity's ports. Raise num_envs to run more copies of it.")
+    sources.require_envs_for_workers(config)
     if config.device == "mps":
         raise UsageError("workers needs device=cpu or device=cuda: torch.distributed has no backend for mps.")
     try:
-        sources.require_device(device_of(config, on_this_machine - 1))
+        sources.require_device(device_of(config, launch.ranks_here(config.workers) - 1))
     except UsageError:
         count = torch.cuda.device_count()
         raise UsageError(f"workers={config.workers} needs a GPU for each, and there are {count} here.") from None

@@ -79,6 +79,8 @@ class Ranks:
 
     def leave(self, error: BaseException) -> None:
         """Say why this rank is about to go, unless another has said so first."""
+        if isinstance(error, RankLost):  # It is not the cause, and rank 0 can tell which rank died.
+            return
         known = isinstance(error, errors.SurefootError)
         kind = type(error).__name__ if known and hasattr(errors, type(error).__name__) else "SurefootError"
         message = str(error) if known else f"{type(error).__name__}: {error}"

@@ -69,7 +69,8 @@ class PooledCollector(Collector):
         share, ranks = self._config.ranks.cut_stragglers, self._ranks
         if not share or self.defers or t < max(1, SHORTEST_SHARE * self.steps) or not ranks.store.check([_FINISHED]):
             return False
-        return int(ranks.store.get(_FINISHED)) - self._rounds * ranks.size >= math.ceil(share * ranks.size)
+        enough = min(math.ceil(share * ranks.size), ranks.size - 1)
+        return int(ranks.store.get(_FINISHED)) - self._rounds * ranks.size >= enough
 
     def _everywhere(self, work: Callable[[], Any], lineup: Lineup) -> list[Any]:
         """What `work` gave on each rank. If it failed on one, it raises on all."""

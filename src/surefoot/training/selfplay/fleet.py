@@ -75,8 +75,7 @@ class Fleet(AlphaZero):
     ) -> None:
         if launch.outside_launcher():
             raise UsageError("A Game spreads over Ray, not torchrun. Run it once, with workers and ray.address.")
-        if config.num_envs < config.workers:
-            raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
+        sources.require_envs_for_workers(config)
         super().__init__(config, reporter, resumed, stack)
         self._ray = stack.enter_context(cluster.connection(config.ray.address, config.workers))
         # The Ray that surefoot starts has a CPU for each actor. On a cluster an actor must reserve its threads.
@@ -93,12 +92,13 @@ class Fleet(AlphaZero):
         for worker in self._workers:
             self._hire(worker)
         config, replies = self._config, [worker.reply for worker in self._workers]
-        room = int(self._ray.cluster_resources().get("CPU", 0) // self._needs["num_cpus"])
+        there, needs = self._ray.cluster_resources(), {"CPU": self._needs["num_cpus"], "GPU": self._needs["num_gpus"]}
+        room = min(int(there.get(kind, 0) // each) for kind, each in needs.items() if each)
         if room < config.workers:  # A cluster may grow when it is asked for more.
-            self._reporter.note(f"The Ray cluster has CPUs for {room} of {config.workers} actors so far.")
+            self._reporter.note(f"The Ray cluster has room for {room} of {config.workers} actors so far.")
         awaited = min(max(room, 1), config.workers)
         if not self._ray.wait(replies, num_returns=awaited, timeout=config.ray.timeout_seconds)[0]:
-            raise UsageError("No actor started within ray.timeout_seconds. Each needs `threads` CPUs of the cluster.")
+            raise UsageError(f"No actor started within ray.timeout_seconds. Each needs {needs} of the cluster.")
         return notes
 
     def _hire(self, worker: Worker) -> None:
@@ -126,9 +126,11 @@ class Fleet(AlphaZero):
         settings, waiting = self._config.ray, sorted(self._workers, key=lambda worker: worker.asked_at)
         oldest = self._version - settings.max_lag * len(waiting)
         waiting = [each for each in waiting if each.version is not None and each.version <= oldest][:1] or waiting
-        patience = max(0.0, waiting[0].asked_at + settings.timeout_seconds - time.monotonic())
+        # While others play, one that has not started is not late: the cluster may have no room for it.
+        due = next((each for each in waiting if each.version is not None), waiting[0])
+        patience = max(0.0, due.asked_at + settings.timeout_seconds - time.monotonic())
         ready, _ = self._ray.wait([worker.reply for worker in waiting], timeout=patience)
-        worker = next(worker for worker in waiting if not ready or worker.reply in ready)
+        worker = next((worker for worker in waiting if worker.reply in ready), due)
         try:
             # A copy, or the replay buffer's games would hold on to Ray's shared memory.
             return worker, copy.deepcopy(self._ray.get(worker.reply, timeout=0))

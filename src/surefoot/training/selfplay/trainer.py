@@ -15,7 +15,7 @@ from surefoot.runs.checkpoints import Checkpoint
 from surefoot.search.searcher import Searcher
 from surefoot.training import sources
 from surefoot.training.episodes import Episodes
-from surefoot.training.faults import Reporter
+from surefoot.training.faults import FaultRate, Reporter
 from surefoot.training.selfplay import matches
 from surefoot.training.selfplay.actor import NEVER, Actor, Harvest
 from surefoot.training.selfplay.buffer import Accepted, ReplayBuffer
@@ -28,8 +28,6 @@ from surefoot.training.selfplay.settings import check_settings, slowness_notes
 from surefoot.training.supervisor import UpdateGuard
 from surefoot.training.trainer import RATING
 
-RECENT_STEPS = 2000
-"""The game's fault rate is judged over at least this many steps."""
 MOST_FAULTS_IN_A_ROW = 50
 """Games are long, so every one of them may be dropped while the rate for each step stays low."""
 
@@ -43,7 +41,7 @@ class Round:
 
 
 @dataclass
-class Ledger:
+class Tally:
     """The trainer's own small state. The fields are JSON values."""
 
     owed: float = 0.0
@@ -51,8 +49,6 @@ class Ledger:
     elo: float = 0.0
     """Of the last accepted network. The first one has 0."""
     lowest_values: list[float] = field(default_factory=list)
-    recent_steps: int = 0
-    recent_faults: int = 0
     faults_in_a_row: int = 0
 
 
@@ -71,7 +67,7 @@ class AlphaZero:
         self.buffer = ReplayBuffer(self.game, config.selfplay)
         self.learner = BoardLearner(self.network, self.buffer, config)
         self.supervisor = UpdateGuard(NAME, self.learner, config, reporter)
-        self.ledger = Ledger()
+        self.tally, self._recent = Tally(), FaultRate()
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps:
             evaluator = GameEvaluator(config, self.game)
@@ -102,7 +98,7 @@ class AlphaZero:
         return self.receive(harvest)
 
     def _resign_below(self) -> float:
-        return resign_threshold(self.ledger.lowest_values, self._config.selfplay.resign_mistakes)
+        return resign_threshold(self.tally.lowest_values, self._config.selfplay.resign_mistakes)
 
     def _roll_back(self, bad: BadNetwork) -> None:
         self.supervisor.roll_back(bad.incident)
@@ -110,14 +106,14 @@ class AlphaZero:
 
     def receive(self, harvest: Harvest) -> Round:
         """Check an actor's games into the buffer."""
-        settings, ledger = self._config.selfplay, self.ledger
+        settings, tally = self._config.selfplay, self.tally
         games, refused = self.buffer.add(harvest.records)
         self._report([*harvest.incidents, *harvest.faults, *refused])
         self._check_fault_rate(harvest.steps, [*harvest.faults, *refused], len(games))
         if len(self.buffer) >= settings.replay_start:
-            ledger.owed += settings.reuse * harvest.steps
+            tally.owed += settings.reuse * harvest.steps
         if settings.resign:
-            ledger.lowest_values = winners_lowest_values(ledger.lowest_values, games)
+            tally.lowest_values = winners_lowest_values(tally.lowest_values, games)
         episodes = _episodes(games, harvest.cut_lengths, settings.resign)
         return Round(harvest.steps, harvest.steps, episodes, harvest.env_seconds)
 
@@ -126,15 +122,12 @@ class AlphaZero:
             self._reporter(incident, f"{incident.cause} {incident.action}")
 
     def _check_fault_rate(self, steps: int, faults: list[Incident], sound_games: int) -> None:
-        ledger, limit = self.ledger, self._config.guard.max_fault_rate
-        steps, count = ledger.recent_steps + steps, ledger.recent_faults + len(faults)
-        if faults and count > limit * max(steps, RECENT_STEPS):
-            reason = f"{count:,} games were dropped in {steps:,} steps, above guard.max_fault_rate={limit:g}"
+        tally = self.tally
+        if reason := self._recent.exceeds(self._config.guard.max_fault_rate, steps, len(faults)):
             self._reporter.stop(faults[-1], reason)
-        ledger.faults_in_a_row = 0 if sound_games else ledger.faults_in_a_row + len(faults)
-        if faults and ledger.faults_in_a_row > max(MOST_FAULTS_IN_A_ROW, self._config.num_envs):
-            self._reporter.stop(faults[-1], f"{ledger.faults_in_a_row:,} games in a row were dropped")
-        ledger.recent_steps, ledger.recent_faults = (steps, count) if steps < RECENT_STEPS else (0, 0)
+        tally.faults_in_a_row = 0 if sound_games else tally.faults_in_a_row + len(faults)
+        if faults and tally.faults_in_a_row > max(MOST_FAULTS_IN_A_ROW, self._config.num_envs):
+            self._reporter.stop(faults[-1], f"{tally.faults_in_a_row:,} games in a row were dropped")
 
     def learn(self, experience: Round, step: int) -> dict[str, float]:
         settings = self._config.selfplay
@@ -151,7 +144,7 @@ class AlphaZero:
 
     def _train(self, step: int) -> dict[str, float]:
         size = self._config.selfplay.batch_size
-        steps, self.ledger.owed = divmod(self.ledger.owed, size)
+        steps, self.tally.owed = divmod(self.tally.owed, size)
         rows, incidents = self.buffer.draw(int(steps) * size)
         self._report(incidents)
         if not len(rows):
@@ -176,10 +169,10 @@ class AlphaZero:
         points = matches.points(matches.play_match(self.game, ours, theirs, games, strict=False))
         incidents, self.accepted.incidents = self.accepted.incidents, []
         self._report(incidents)
-        elo, share = self.ledger.elo + elo_difference(points, len(games)), points / len(games)
+        elo, share = self.tally.elo + elo_difference(points, len(games)), points / len(games)
         if passed := share >= (settings.gate or 0):
             self.accepted.set_weights(self.network.state_dict())
-            self.ledger.elo = elo
+            self.tally.elo = elo
         return {RATING: elo, "match/score": share, "match/accepted": float(passed)}
 
     def can_save_after_env_error(self) -> bool:
@@ -194,12 +187,13 @@ class AlphaZero:
     def state_dict(self) -> dict[str, Any]:
         parts = {"supervisor": self.supervisor, "actor": self.actor, "buffer": self.buffer}
         saved = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
-        return saved | {"accepted": self.accepted.exact.state_dict(), "ledger": asdict(self.ledger)}
+        small = {"tally": asdict(self.tally), "recent": asdict(self._recent)}
+        return saved | small | {"accepted": self.accepted.exact.state_dict()}
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
         self.supervisor.load_state_dict(state["supervisor"])
         self.accepted.set_weights(state["accepted"])
-        self.ledger = Ledger(**state["ledger"])
+        self.tally, self._recent = Tally(**state["tally"]), FaultRate(**state["recent"])
         self._report(self.buffer.load_state_dict(state["buffer"]))
         self.actor.load_state_dict(state["actor"], with_games=same_env)
         return same_env
