@@ -63,7 +63,11 @@ def test_an_engine_that_cannot_clean_up_is_believed_about_dead_stones(tmp_path):
 @needs_gnu_go
 def test_gnu_go_gets_to_capture_our_dead_stone(tmp_path):
     game = go()
-    opening = list(map(Table(game).action, ["C1", "A1", "C2", "pass", "C3", "pass", "C4", "pass", "C5", "pass", "B3", "pass", "D3"]))
+    opening = list(
+        map(
+            Table(game).action, ["C1", "A1", "C2", "pass", "C3", "pass", "C4", "pass", "C5", "pass", "B3", "pass", "D3"]
+        )
+    )
     (outcome,) = match(f"{GNU_GO} --mode gtp --level 1", tmp_path, [(opening, 1)])
     assert outcome.margin == 7.5 - 25
 

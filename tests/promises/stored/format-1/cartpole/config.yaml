@@ -1,0 +1,126 @@
+format: 1
+source: cartpole
+steps: 96
+minutes: null
+target_return: null
+schedule_steps: 96
+seed: 0
+device: cpu
+precision: float32
+fused: true
+threads: 1
+workers: 1
+num_envs: 2
+env_workers: 0
+rollout_steps: 8
+init_from: null
+algorithm:
+  name: ppo
+  learning_rate: 0.005
+  gamma: 0.98
+  gae_lambda: 0.95
+  time_horizon: null
+  epochs: 4
+  minibatches: 1
+  clip_range: 0.2
+  clip_value: false
+  value_coef: 0.5
+  entropy_coef: 0.0
+  max_grad_norm: 0.5
+  target_kl: null
+  normalize_advantages: true
+  normalize_rewards: true
+  reward_scale: 1.0
+  loss: null
+  decay:
+    learning_rate: 0.05
+    clip_range: 1.0
+    entropy_coef: 1.0
+network:
+  hidden: [4]
+  activation: tanh
+  shared: false
+  normalize_observations: true
+  log_std: -0.5
+  memory: null
+  memory_size: 64
+  sequence_length: 16
+  vision: simple
+  scans: []
+  blocks: 3
+  channels: 32
+  encoder: null
+policies:
+  agent:
+    player: network
+    train: true
+    init_from: null
+    learning_rate: null
+imitation:
+  demonstrations: task
+  scripted_steps: 64
+  held_out: 0.1
+  epochs: 1
+  patience: 3
+  learning_rate: 0.001
+  batch_size: 128
+  positive_weight: 1.0
+  warmup_steps: 16
+  pull: 0.1
+league: null
+search:
+  method: gumbel
+  simulations: 16
+  play_simulations: 128
+  considered: 16
+  c_puct: 1.25
+  dirichlet_alpha: null
+  dirichlet_share: 0.25
+  sampled_moves: 30
+  precision: auto
+selfplay:
+  batch_size: 256
+  reuse: 4.0
+  replay_size: 100000
+  replay_start: 2000
+  replay_growth: 0.3
+  value_lambda: 0.9
+  ownership_coef: 1.5
+  weight_decay: 0.01
+  opening_moves: 4
+  match_opening_moves: 2
+  match_every_steps: 50000
+  match_games: 64
+  gate: null
+  resign: false
+  resign_mistakes: 0.05
+  resign_playouts: 0.1
+curriculum: {}
+eval:
+  every_steps: null
+  episodes: 2
+  greedy: true
+  opponent: self
+  max_steps: 20
+  transcripts: 0
+checkpoint:
+  every_seconds: 60.0
+  every_steps: null
+  keep: 1
+guard:
+  enabled: true
+  on_fault: recover
+  fault_reward: null
+  max_fault_rate: 0.05
+  max_failed_updates: 5
+ranks:
+  cut_stragglers: null
+  timeout_seconds: 1800.0
+ray:
+  address: null
+  max_lag: 2
+  timeout_seconds: 1800.0
+  gpus: 0.25
+wandb: null
+env:
+  episode_length: 500

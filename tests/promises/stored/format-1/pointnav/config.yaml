@@ -1,0 +1,134 @@
+format: 1
+source: pointnav
+steps: 32
+minutes: null
+target_return: null
+schedule_steps: 32
+seed: 0
+device: cpu
+precision: float32
+fused: true
+threads: 1
+workers: 1
+num_envs: 2
+env_workers: 0
+rollout_steps: 8
+init_from: null
+algorithm:
+  name: ppo
+  learning_rate: [[0, 0.002], [15000000, 0.0006], [60000000, 5.0e-05]]
+  gamma: 0.99
+  gae_lambda: 0.87
+  time_horizon: null
+  epochs: 1
+  minibatches: 1
+  clip_range: 0.2
+  clip_value: false
+  value_coef: 0.5
+  entropy_coef: 0.02
+  max_grad_norm: 0.5
+  target_kl: null
+  normalize_advantages: true
+  normalize_rewards: true
+  reward_scale: 1.0
+  loss: null
+  decay:
+    learning_rate: 0.05
+    clip_range: 1.0
+    entropy_coef: 0.25
+network:
+  hidden: [4]
+  activation: relu
+  shared: true
+  normalize_observations: true
+  log_std: -0.5
+  memory: lstm
+  memory_size: 4
+  sequence_length: 4
+  vision: simple
+  scans: []
+  blocks: 3
+  channels: 32
+  encoder: null
+policies:
+  agent:
+    player: network
+    train: true
+    init_from: null
+    learning_rate: null
+imitation: null
+league: null
+search:
+  method: gumbel
+  simulations: 16
+  play_simulations: 128
+  considered: 16
+  c_puct: 1.25
+  dirichlet_alpha: null
+  dirichlet_share: 0.25
+  sampled_moves: 30
+  precision: auto
+selfplay:
+  batch_size: 256
+  reuse: 4.0
+  replay_size: 100000
+  replay_start: 2000
+  replay_growth: 0.3
+  value_lambda: 0.9
+  ownership_coef: 1.5
+  weight_decay: 0.01
+  opening_moves: 4
+  match_opening_moves: 2
+  match_every_steps: 50000
+  match_games: 64
+  gate: null
+  resign: false
+  resign_mistakes: 0.05
+  resign_playouts: 0.1
+curriculum: {}
+eval:
+  every_steps: null
+  episodes: 2
+  greedy: false
+  opponent: self
+  max_steps: 20
+  transcripts: 0
+checkpoint:
+  every_seconds: 60.0
+  every_steps: null
+  keep: 1
+guard:
+  enabled: true
+  on_fault: recover
+  fault_reward: null
+  max_fault_rate: 0.05
+  max_failed_updates: 5
+ranks:
+  cut_stragglers: null
+  timeout_seconds: 1800.0
+ray:
+  address: null
+  max_lag: 2
+  timeout_seconds: 1800.0
+  gpus: 0.25
+wandb: null
+env:
+  maps: null
+  episodes: null
+  check_episodes: true
+  max_distance: null
+  cell_size: 0.5
+  num_maps: 1
+  eval_maps: 1
+  field_megabytes: 1000.0
+  agent_radius: 0.1
+  episode_length: 500
+  success_distance: 0.2
+  success_reward: 2.5
+  slack: 0.01
+  trail: true
+  blind: false
+  rays: 32
+  field_of_view: 90.0
+  max_depth: 10.0
+  log_depth: true
