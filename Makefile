@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test test-slow lint bench gpu-check
 
 demo: $(VENV)/.core
 	$(BIN)/surefoot train tag minutes=1 --out runs/demo --force
@@ -12,7 +13,10 @@ demo: $(VENV)/.core
 	$(BIN)/surefoot report runs/demo -o runs/demo.html
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

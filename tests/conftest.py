@@ -4,6 +4,7 @@ import sys
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and so do the processes that they start.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import torch
 

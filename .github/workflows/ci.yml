@@ -38,4 +38,4 @@ jobs:
         run: choco install make
       - if: runner.os == 'Linux' && matrix.python == '3.11'
         run: make lint PYTHON=python
-      - run: make test PYTHON=python
+      - run: make test test-slow PYTHON=python

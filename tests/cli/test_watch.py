@@ -71,7 +71,7 @@ def test_the_guard_runs_with_torch_and_numpy_alone(tmp_path):
     assert len(error.splitlines()) < 24
 
 
-@pytest.mark.parametrize("name", ["sb3_workers.py", "hogwild.py"])
+@pytest.mark.parametrize("name", [pytest.param("sb3_workers.py", marks=pytest.mark.slow), "hogwild.py"])
 def test_a_fault_in_a_worker_process_is_traced_to_its_line(tmp_path, name):
     if name == "hogwild.py" and sys.platform != "linux":
         pytest.skip("forks")

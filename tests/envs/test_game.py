@@ -9,7 +9,7 @@ from tests.games import CONNECT_FOUR, Heap, TicTacToe
 from tests.presets import GAMES
 
 
-@pytest.mark.parametrize("preset", GAMES)
+@pytest.mark.parametrize("preset", [pytest.param(name, marks=[pytest.mark.slow] * (name == "go19")) for name in GAMES])
 def test_presets_keep_the_contract(preset):
     surefoot.check_env(lambda: sources.make_game(sources.configure(preset, {})), steps=100)
 

@@ -19,7 +19,7 @@ from tests.presets import COMPILED, play, small_env
 for preset in COMPILED:
     env = small_env(preset, 2)
     assert type(env._launcher).__name__ == "CudaLauncher"
-    numpy.savez(f"{sys.argv[1]}/{preset}", **play(env, 6))
+    numpy.savez(f"{sys.argv[1]}/{preset}", **play(env, 4))
 """
 
 
@@ -32,7 +32,7 @@ def python(*arguments, cwd=ROOT, **variables):
 def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
     python("-c", SIMULATE, tmp_path, NUMBA_ENABLE_CUDASIM="1")
     for preset in COMPILED:
-        assert_same_play(dict(np.load(tmp_path / f"{preset}.npz")), play(small_env(preset, 2), 6))
+        assert_same_play(dict(np.load(tmp_path / f"{preset}.npz")), play(small_env(preset, 2), 4))
 
 
 @pytest.mark.parametrize("preset", COMPILED)

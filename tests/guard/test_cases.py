@@ -10,18 +10,21 @@ import surefoot
 from tests.guard.programs import stopped
 
 ROOT = Path(__file__).parents[2]
+OWN = ROOT / "benchmarks" / "cases"
 SHARED = ROOT.parent / "shared" / "cases"
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def cases(healthy):
-    for folder in (ROOT / "benchmarks" / "cases" / "first", ROOT / "benchmarks" / "cases" / "second", SHARED):
+    """Each set has every cause, so the first is enough for a quick check."""
+    for folder in (OWN / "first", OWN / "second", SHARED):
+        marks = [pytest.mark.slow] * (folder.name != "first")
         if not folder.is_dir():
             yield pytest.param(None, None, marks=pytest.mark.skip(reason=f"{folder} is not here"))
             continue
         for name, expected in json.loads((folder / "expected.json").read_text()).items():
             if (expected["cause"] is None) == healthy:
-                yield pytest.param(folder / name, expected, id=name)
+                yield pytest.param(folder / name, expected, id=name, marks=marks)
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +66,7 @@ def test_the_docs_show_what_each_report_gives(tmp_path, name):
 
 
 def test_names_do_not_decide_the_cause(tmp_path):
-    text = (ROOT / "benchmarks" / "cases" / "first" / "bandit_whitening.py").read_text()
+    text = (OWN / "first" / "bandit_whitening.py").read_text()
     for old, new in {"spread": "total", "returns": "probs", "whiten": "divide_by_sum"}.items():
         text = text.replace(old, new)
     (script := tmp_path / "zero_sum.py").write_text(text)

@@ -97,8 +97,8 @@ def test_unity_gets_channels_first_memory_and_both_kinds_of_action(memory, size)
 
 @pytest.mark.parametrize("vision", ["simple", "nature_cnn", "resnet", "match3", "fully_connected"])
 def test_every_image_encoder_fits_unitys_opset(vision):
-    policy = trained(spaces.Box(0, 1, (3, 40, 40)), spaces.Discrete(3), vision=vision)
-    feed = {"obs_0": np.random.default_rng(0).random((9, 3, 40, 40), np.float32), "action_masks": np.ones((9, 3), "f")}
+    policy = trained(spaces.Box(0, 1, (3, 14, 14)), spaces.Discrete(3), vision=vision)
+    feed = {"obs_0": np.random.default_rng(0).random((9, 3, 14, 14), np.float32), "action_masks": np.ones((9, 3), "f")}
     chosen = runner(to_onnx(policy, unity=True))(feed)["deterministic_discrete_actions"]
     assert chosen[:, 0].tolist() == Agent(policy).act(feed["obs_0"]).tolist()
 

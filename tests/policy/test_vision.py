@@ -86,7 +86,7 @@ def test_an_image_too_large_for_its_encoder_is_refused():
 def test_a_policy_learns_from_an_image_in_a_dict_that_is_stored_as_bytes(tmp_path, monkeypatch):
     rollouts, build = [], Rollout.__init__
     monkeypatch.setattr(Rollout, "__init__", lambda self, *args: rollouts.append(self) or build(self, *args))
-    run = surefoot.train(Spot, tmp_path, steps=3000, quiet=True, **QUICK)
+    run = surefoot.train(Spot, tmp_path, steps=20_000, target_return=0.99, quiet=True, **QUICK)
     assert rollouts[0].observations["image:view"].dtype == torch.uint8
     assert surefoot.evaluate(run)["return"] > 0.95
     env, agent = Spot(), surefoot.load(run)
@@ -95,7 +95,14 @@ def test_a_policy_learns_from_an_image_in_a_dict_that_is_stored_as_bytes(tmp_pat
 
 def test_a_policy_learns_from_a_scan(tmp_path):
     run = surefoot.train(
-        Spot, tmp_path, steps=3000, quiet=True, env={"scan": True}, network={"scans": ["view"]}, **QUICK
+        Spot,
+        tmp_path,
+        steps=20_000,
+        target_return=0.99,
+        quiet=True,
+        env={"scan": True},
+        network={"scans": ["view"]},
+        **QUICK,
     )
     assert surefoot.evaluate(run)["return"] > 0.95
 

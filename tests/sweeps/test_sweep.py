@@ -120,6 +120,7 @@ def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
     assert "Resuming" in (tmp_path / "001-seed0" / "output.log").read_text()
 
 
+@pytest.mark.slow
 def test_jobs_run_on_ray_and_save_when_the_sweep_is_stopped(tmp_path):
     sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "env.length=3", "minutes=0.001,9", "--jobs", "1", "--ray"]
     with running(*sealed(*sweep, "--out", tmp_path)) as process:

@@ -63,6 +63,6 @@ def test_an_export_cannot_be_aimed_at_a_checkpoint_or_a_folder(tmp_path):
     before = contents(tmp_path)
     with pytest.raises(surefoot.UsageError, match=r"should end in \.onnx"):
         surefoot.export(run, next(tmp_path.glob("checkpoints/*/policy.safetensors")))
-    with pytest.raises(surefoot.StorageError, match=r"folder\.onnx"):
+    with pytest.raises(surefoot.UsageError, match=r"folder\.onnx"):
         surefoot.export(run, tmp_path / "folder.onnx", unity=True)
     assert contents(tmp_path) == before

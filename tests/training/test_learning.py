@@ -55,7 +55,9 @@ def test_an_update_moves_the_weights_as_stable_baselines_does(name):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_first_ratio_of_every_update_is_one(preset, tmp_path):
-    run = surefoot.train(preset, tmp_path, steps=768, **small_run(preset) | {"algorithm.minibatches": 1})
+    run = surefoot.train(
+        preset, tmp_path, steps=768, **small_run(preset) | {"algorithm.minibatches": 1, "imitation": None}
+    )
     divergences = [value for row in metrics(run) for key, value in row.items() if key.endswith("/kl")]
     assert len(divergences) >= 3
     assert max(divergences) < 1e-9
@@ -66,12 +68,12 @@ def test_the_first_ratio_of_every_update_is_one(preset, tmp_path):
     [
         {},
         {"fused": False},
-        {"algorithm.name": "a2c", "rollout_steps": 32, "steps": 2e5, "algorithm.learning_rate": 0.01},
+        {"algorithm.name": "a2c", "rollout_steps": 32, "steps": 2e5, "algorithm.learning_rate": 0.003},
         {"algorithm.name": "reinforce", "rollout_steps": 128, "num_envs": 64, "steps": 3e5},
         {"algorithm.loss": kl_penalty},
         {"network.encoder": FourierFeatures, "network.shared": True},
     ],
-    ids=str,
+    ids=["ppo", "autograd", "a2c", "reinforce", "own loss", "own encoder"],
 )
 def test_cartpole_is_learned(settings, tmp_path):
     run = surefoot.train("cartpole", tmp_path, quiet=True, **{"steps": 5e4, "num_envs": 32, **settings})

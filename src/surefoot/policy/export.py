@@ -4,6 +4,7 @@ import contextlib
 import copy
 import io
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -136,6 +137,7 @@ def board_to_onnx(network: BoardNetwork) -> bytes:
 
 
 def _checked_model(policy: nn.Module, graph: nn.Module, examples: Examples) -> bytes:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or onnxruntime reports its use to Microsoft.
     for module in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
     for name, tensor in policy.state_dict().items():

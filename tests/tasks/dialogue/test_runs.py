@@ -35,6 +35,7 @@ def test_imitating_the_rule_policy_succeeds_in_the_town(imitated, caplog):
     assert "made-up town" in caplog.text
 
 
+@pytest.mark.slow
 def test_reinforce_improves_on_a_short_imitation(tmp_path):
     imitation = {"scripted_steps": 1000, "epochs": 8, "warmup_steps": 1024}
     settings = {"algorithm.name": "reinforce", "imitation": imitation, "checkpoint": {"every_steps": 1, "keep": 99}}

@@ -20,7 +20,14 @@ WORDS = ["num_envs=8", "rollout_steps=32", "network.hidden=[16]", "threads=1", "
 
 @pytest.mark.parametrize(
     ("preset", "extra"),
-    [("soccer", {}), ("cartpole", {"network.memory": "gru", "imitation": {"scripted_steps": 512, "epochs": 2}})],
+    [
+        ("soccer", {}),
+        pytest.param(
+            "cartpole",
+            {"network.memory": "gru", "imitation": {"scripted_steps": 512, "epochs": 2}},
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_resume_is_exact_with_the_same_workers_and_works_with_others(preset, extra, tmp_path):
     settings = small_run(preset) | extra | {"workers": 2, "checkpoint": {"every_steps": 1024, "keep": 9}}
@@ -34,6 +41,7 @@ def test_resume_is_exact_with_the_same_workers_and_works_with_others(preset, ext
     assert (alone["steps"], alone["incidents"]) == (2560, 0)
 
 
+@pytest.mark.slow
 def test_a_run_of_one_process_goes_on_with_two_and_learns(tmp_path):
     run = surefoot.train("cartpole", tmp_path, steps=8192, schedule_steps=2e5, quiet=True)
     assert surefoot.resume(run, steps=1e5, workers=2, quiet=True).summary["return"] > 100
@@ -66,6 +74,7 @@ def test_an_error_on_another_rank_is_told_by_the_first(tmp_path):
         surefoot.train(troubles.faulty_on_rank_1, tmp_path, env={"fault": "raise"}, **TWO)
 
 
+@pytest.mark.slow
 def test_a_slow_rank_cuts_its_rollout_short(tmp_path):
     run = surefoot.train(troubles.SlowOnRank1, tmp_path, steps=600, ranks={"cut_stragglers": 0.5}, **TWO)
     steps = [0, *(row["step"] for row in metrics(run))]

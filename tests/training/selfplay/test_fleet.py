@@ -61,6 +61,7 @@ def test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process(tmp_path):
     assert surefoot.resume(tmp_path, steps=steps, workers=1, quiet=True).summary["steps"] >= steps
 
 
+@pytest.mark.slow
 def test_a_program_keeps_its_own_ray_and_hands_over_a_local_game(tmp_path):
     status, output = finished(*sealed(sys.executable, __file__, tmp_path))
     assert status == 0, output
