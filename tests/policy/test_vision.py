@@ -18,22 +18,22 @@ def pixels(*shape):
 
 
 class Spot(gymnasium.Env):
-    """Say in which half a spot lies; the other half if `swap` is set. Neither part alone beats a guess."""
+    """Say in which half a spot lies, or abstain if `skip` is set. Either part alone scores at most 0.75."""
 
-    action_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(3)
 
     def __init__(self, scan=False):
         self.scan = scan
         view = spaces.Box(0, 1, (16,)) if scan else pixels(16, 16, 3)
-        self.observation_space = spaces.Dict(view=view, swap=spaces.Discrete(2))
+        self.observation_space = spaces.Dict(view=view, skip=spaces.Discrete(2))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        column, row, swap = self.np_random.integers([4, 4, 2])
+        column, row, skip = self.np_random.integers([4, 4, 2])
         image = np.zeros((16, 16, 3), np.uint8)
         image[4 * row : 4 * row + 4, 4 * column : 4 * column + 4, 1] = 255
-        self.answer = (column >= 2) != swap
-        self.shown = {"view": image.max((0, 2)) / np.float32(255) if self.scan else image, "swap": swap}
+        self.answer = 2 if skip else column >= 2
+        self.shown = {"view": image.max((0, 2)) / np.float32(255) if self.scan else image, "skip": skip}
         return self.shown, {}
 
     def step(self, action):
@@ -86,7 +86,7 @@ def test_an_image_too_large_for_its_encoder_is_refused():
 def test_a_policy_learns_from_an_image_in_a_dict_that_is_stored_as_bytes(tmp_path, monkeypatch):
     rollouts, build = [], Rollout.__init__
     monkeypatch.setattr(Rollout, "__init__", lambda self, *args: rollouts.append(self) or build(self, *args))
-    run = surefoot.train(Spot, tmp_path, steps=20_000, target_return=0.99, quiet=True, **QUICK)
+    run = surefoot.train(Spot, tmp_path, steps=2000, quiet=True, **QUICK)
     assert rollouts[0].observations["image:view"].dtype == torch.uint8
     assert surefoot.evaluate(run)["return"] > 0.95
     env, agent = Spot(), surefoot.load(run)
@@ -107,7 +107,7 @@ def test_a_policy_learns_from_a_scan(tmp_path):
     assert surefoot.evaluate(run)["return"] > 0.95
 
 
-@pytest.mark.parametrize(("name", "reason"), [("veiw", "Did you mean view"), ("swap", "no Box swap")])
+@pytest.mark.parametrize(("name", "reason"), [("veiw", "Did you mean view"), ("skip", "no Box skip")])
 def test_a_scan_must_be_a_box_of_the_observation(tmp_path, name, reason):
     with pytest.raises(UsageError, match=reason):
         surefoot.train(Spot, tmp_path, env={"scan": True}, network={"scans": [name]})
