@@ -65,6 +65,10 @@ def test_the_docs_show_what_each_report_gives(tmp_path, name):
     assert f"{incident.origin}   {incident.source}" in page
 
 
+def test_the_readme_opens_with_one_of_those_reports():
+    assert (ROOT / "README.md").read_text().split("```")[1] in (ROOT / "docs" / "reports.md").read_text()
+
+
 def test_names_do_not_decide_the_cause(tmp_path):
     text = (OWN / "first" / "bandit_whitening.py").read_text()
     for old, new in {"spread": "total", "returns": "probs", "whiten": "divide_by_sum"}.items():

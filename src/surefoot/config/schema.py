@@ -70,7 +70,9 @@ class Algorithm(Settings):
 
 class Network(Settings):
     hidden: list[Width] = Field([64, 64], max_length=64, description="Widths of the hidden layers.")
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = Field("tanh", description="After each hidden layer.")
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = Field(
+        "tanh", description="After each hidden layer: tanh, relu, elu, gelu or silu."
+    )
     shared: bool = Field(False, description="Whether actor and critic share their layers.")
     normalize_observations: bool = Field(True, description="Standardise observations by their running statistics.")
     log_std: float = Field(-0.5, ge=-10, le=2, description="First log of the noise on actions, which span -1 to 1.")
@@ -182,7 +184,9 @@ class Config(Settings):
     )
     seed: Whole = Field(0, lt=2**63, description="Seeds the networks, the sampling and the envs.")
     device: Annotated[str, AfterValidator(_device)] = Field("cpu", description="cpu, cuda, cuda:N or mps.")
-    precision: Literal["float32", "bfloat16", "float16"] = Field("float32", description="Of the layers in an update.")
+    precision: Literal["float32", "bfloat16", "float16"] = Field(
+        "float32", description="Of the layers in an update: float32, bfloat16 or float16."
+    )
     fused: bool = Field(True, description="On a CPU, run plain MLP policies as compiled kernels instead of torch.")
     threads: Count | None = Field(
         None, le=1024, description="CPU threads of each worker; by default its share, up to 8."

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 class SavingHooks:
     def __init__(self, watcher: "Watcher") -> None:
         self._watcher, self._tracker = watcher, watcher.tracker
-        self._last_load = 0  # the clock when a file with bad tensors was last read
 
     def install(self) -> None:
         patches = self._watcher.patches

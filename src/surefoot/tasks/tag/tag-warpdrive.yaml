@@ -1,4 +1,4 @@
-# WarpDrive's tutorial as it was reported: its observation, A2C and its settings, with both teams learning.
+# WarpDrive's tutorial: its observation, A2C and its settings, with both teams learning.
 steps: 500000
 num_envs: 100
 rollout_steps: 100
