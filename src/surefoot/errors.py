@@ -19,6 +19,10 @@ class UsageError(SurefootError):
     exit_status = 2
 
 
+class NewerFormat(UsageError):
+    """A file that a later release has written."""
+
+
 class EnvError(SurefootError):
     """An environment raised, died or broke its contract."""
 
@@ -43,6 +47,12 @@ class Interrupted(SurefootError):
     def __init__(self, message: str, signal_number: int = signal.SIGINT) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+def refuse_newer(path: object, found: object, known: int) -> None:
+    """`found` is whatever the file gives as its format."""
+    if isinstance(found, int | float) and found > known:
+        raise NewerFormat(f"{path} has format {found}; this surefoot reads up to {known}. Upgrade it.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -32,6 +32,7 @@ def test_every_key_and_preset_is_listed_and_explained():
 
 def test_a_tasks_option_is_found_in_its_presets():
     assert "In cartpole: env.episode_length = 500" in explain("env.episode_length")
+    assert "In go5: env.size = 5" in explain("env.size")
 
 
 def test_a_slip_gets_a_suggestion():

@@ -104,6 +104,10 @@ def test_files_are_found_beside_the_file_that_names_them(tmp_path):
     assert (config.source, config.seed, config.steps) == (f"{tmp_path / 'maze.py'}:make", 4, 9)
 
 
+def test_an_envs_own_arguments_are_not_taken_for_paths():
+    assert settings("gym:CartPole-v1", "env.opponent=minimax").env == {"opponent": "minimax"}
+
+
 def test_a_config_object_is_laid_over_its_preset():
     assert settings(Config(source="tag", seed=3)) == settings("tag", "seed=3")
 

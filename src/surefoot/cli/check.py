@@ -1,14 +1,13 @@
 """`surefoot check`."""
 
-import contextlib
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from surefoot.cli.train import Settings
+from surefoot.cli.arguments import AsJson, Settings
+from surefoot.cli.output import reserved_stdout
 from surefoot.errors import NumericalFault, UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ Report = tuple[dict[str, Any], list[str], int]  # as JSON, as text, and the exit
 def check(
     target: Annotated[str, typer.Argument(metavar="CHECKPOINT|FOLDER|SOURCE", help="SOURCE is as for `train`.")],
     settings: Settings = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Look for bad numbers in a checkpoint, a folder of them, or an env. Exits 3 if there are any."""
     from surefoot.guard.inspection import SUFFIXES
@@ -34,7 +33,7 @@ def check(
         raise UsageError(f"{settings[0]}: settings are for an env, and {target} is a file or a folder.")
     if saved and not path.exists():
         raise UsageError(f"There is no file or folder {target}.")
-    with contextlib.redirect_stdout(sys.stderr):  # an env may print
+    with reserved_stdout():
         record, lines, status = _check_saved(path) if saved else _check_env(target, settings or [])
     print(json.dumps({"format": FORMAT, "sound": status == 0, **record}) if as_json else "\n".join(lines))
     raise typer.Exit(status)
@@ -55,8 +54,9 @@ def _check_env(source: str, settings: list[str]) -> Report:
 
 def _check_saved(path: Path) -> Report:
     from surefoot.guard.inspection import inspect_file
+    from surefoot.runs.verdicts import inspect_folder
 
-    verdicts = _folder_verdicts(path) if path.is_dir() else [inspect_file(path)]
+    verdicts = inspect_folder(path) if path.is_dir() else [inspect_file(path)]
     lines = [line for verdict in verdicts for line in _describe(verdict)]
     last_sound = next((str(verdict.path) for verdict in reversed(verdicts) if verdict.sound), None)
     if path.is_dir():
@@ -65,29 +65,6 @@ def _check_saved(path: Path) -> Report:
     status = UsageError.exit_status if any(verdict.error for verdict in verdicts) else 0
     status = NumericalFault.exit_status if any(verdict.faults for verdict in verdicts) else status
     return {"checkpoints": records, "last_sound": last_sound}, lines, status
-
-
-def _folder_verdicts(folder: Path) -> "list[Verdict]":
-    from surefoot.guard.inspection import Verdict, checkpoint_files, inspect_file
-    from surefoot.runs.checkpoints import RECORD, STATE, WEIGHTS, Checkpoint
-
-    def judge(path: Path) -> Verdict:
-        verdict = Verdict(path)
-        try:
-            for part in map(inspect_file, [path / WEIGHTS, path / STATE] if path.is_dir() else [path]):
-                verdict.tensors, verdict.faults = verdict.tensors + part.tensors, verdict.faults | part.faults
-            if path.is_dir():
-                Checkpoint.read(path).verify()
-        except UsageError as error:
-            verdict.error = str(error)
-        return verdict
-
-    # A checkpoint of `surefoot train` is a folder, and is judged whole.
-    ours = {file.parent for name in (RECORD, STATE) for file in folder.rglob(name) if file.parent.name.isdecimal()}
-    others = [path for path in checkpoint_files(folder) if path.parent not in ours]
-    if not ours and not others:
-        raise UsageError(f"{folder} holds no checkpoint: no safetensors, torch, SB3 or ONNX file.")
-    return [judge(path) for path in (*others, *sorted(ours))]
 
 
 def _describe(verdict: "Verdict") -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.train import Settings
+from surefoot.cli.arguments import Settings
 
 
 def episodes(

@@ -5,21 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
+from surefoot.cli.arguments import AsJson, RunFolder, Settings, WhichCheckpoint
 from surefoot.cli.output import reserved_stdout
-from surefoot.cli.train import RunFolder, Settings
 
 
 def evaluate(
     run: RunFolder,
     settings: Settings = None,
     episodes: Annotated[int | None, typer.Option(metavar="N", min=1, help="By default `eval.episodes`.")] = None,
-    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    checkpoint: WhichCheckpoint = "last",
     greedy: Annotated[bool | None, typer.Option("--greedy/--stochastic", help="By default `eval.greedy`.")] = None,
     opponent: Annotated[
         str | None, typer.Option(metavar="random|scripted|self|DIR|gtp:COMMAND", help="The other team.")
     ] = None,
     group: Annotated[str | None, typer.Option("--as", metavar="GROUP", help="Whose score to give.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a trained policy on fresh episodes."""
     with reserved_stdout():

@@ -46,7 +46,7 @@ def explain(
         print(topic, _wrap(" ".join(line.lstrip("# ") for line in comment)), "\nIts settings", sep="\n")
         print(
             textwrap.indent("\n".join(lines[len(comment) :]), "  "),
-            "\nIts env's options, with their defaults",
+            "\nIts env's options",
             sep="\n",
         )
         print(textwrap.indent(_table(_env_keys(topic)) or "It has none.", "  "))
@@ -86,9 +86,11 @@ def _under(topic: str, keys: Keys) -> Keys:
 
 def _env_keys(preset: str) -> Keys:
     from surefoot.config.fields import describe
-    from surefoot.tasks import env_class
+    from surefoot.config.text import read_yaml
+    from surefoot.tasks import env_class, presets
 
-    return {f"env.{key}": value for key, value in describe(env_class(preset).Options).items()}
+    own, options = read_yaml(presets()[preset]).get("env", {}), describe(env_class(preset).Options)
+    return {f"env.{key}": (own.get(key, default), text) for key, (default, text) in options.items()}
 
 
 def _table(keys: Keys) -> str:

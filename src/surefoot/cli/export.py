@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.train import RunFolder
+from surefoot.cli.arguments import RunFolder, WhichCheckpoint
 
 
 def export(
     run: RunFolder,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")],
     unity: Annotated[bool, typer.Option("--unity", help="Write the form that Unity ML-Agents loads.")] = False,
-    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    checkpoint: WhichCheckpoint = "last",
     group: Annotated[str | None, typer.Option("--as", metavar="GROUP", help="Whose policy to export.")] = None,
 ) -> None:
     """Write a trained policy as an ONNX model, checked against torch."""

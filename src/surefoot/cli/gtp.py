@@ -1,18 +1,16 @@
 """`surefoot gtp`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from surefoot.cli.train import RunFolder, Settings
+from surefoot.cli.arguments import RunFolder, Settings, WhichCheckpoint
 from surefoot.errors import UsageError
 
 
 def gtp(
     run: RunFolder,
     settings: Settings = None,
-    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    checkpoint: WhichCheckpoint = "last",
 ) -> None:
     """Play Go over standard input and output, as a GTP 2 engine."""
     import torch

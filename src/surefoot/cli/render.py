@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.train import RunFolder, Settings
+from surefoot.cli.arguments import RunFolder, Settings, WhichCheckpoint
 
 
 def render(
@@ -13,7 +13,7 @@ def render(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .gif; for dialogue, a .txt.")],
     settings: Settings = None,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="By default 15 to 30 seconds' worth.")] = None,
-    checkpoint: Annotated[str, typer.Option(metavar="best|last|STEP", help="Which checkpoint.")] = "last",
+    checkpoint: WhichCheckpoint = "last",
     opponent: Annotated[str | None, typer.Option(metavar="random|scripted|self|DIR", help="The other team.")] = None,
 ) -> None:
     """Show a trained policy at play, as a GIF or a transcript."""

@@ -1,6 +1,6 @@
 """`surefoot resume`."""
 
-from surefoot.cli.train import RunFolder, Settings
+from surefoot.cli.arguments import RunFolder, Settings
 
 
 def resume(run: RunFolder, settings: Settings = None) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from surefoot.cli.arguments import AsJson
 from surefoot.cli.output import reserved_stdout
 from surefoot.errors import NumericalFault, SurefootError
 
@@ -23,7 +24,7 @@ def sweep(
     ray: Annotated[bool, typer.Option("--ray", help="Run the jobs on a local Ray; ray.address joins one.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on if the folder holds this sweep, else start.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the sweep in the folder.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Train with many settings and seeds, and find the best."""
     with reserved_stdout():

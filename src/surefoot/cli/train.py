@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings; see `explain`.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")]
+from surefoot.cli.arguments import Settings
 
 
 def train(
-    source: Annotated[str, typer.Argument(help="A preset, a YAML file, gym:ID, FILE.py:NAME or MODULE:NAME.")],
+    source: Annotated[str, typer.Argument(help="A preset, a YAML file, gym:ID, unity:PATH or FILE.py:NAME.")],
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder; by default under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on if the folder holds this run, else start.")] = False,

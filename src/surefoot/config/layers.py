@@ -11,7 +11,7 @@ from surefoot.config import references
 from surefoot.config.fields import Settings, validate
 from surefoot.config.schema import FORMAT, Algorithm, Config
 from surefoot.config.text import read_yaml
-from surefoot.errors import UsageError
+from surefoot.errors import UsageError, refuse_newer
 
 Layer = dict[str, Any]
 LIMITS = ("steps", "minutes", "target_return")
@@ -54,7 +54,11 @@ def _plain(value: Any, key: str) -> Any:
 
 def _anchor(value: Any, key: str, folder: Path) -> Any:
     if isinstance(value, dict):
-        return {_anchor(name, "", folder): _anchor(item, name, folder) for name, item in value.items()}
+        # Below `env`, the names are the user's own.
+        return {
+            _anchor(name, "", folder): _anchor(item, key if key == "env" else name, folder)
+            for name, item in value.items()
+        }
     if isinstance(value, list):
         return [_anchor(item, key, folder) for item in value]
     if not isinstance(value, str):
@@ -88,8 +92,7 @@ def file_layers(path: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
     if path in seen:
         raise UsageError(f"{path} is its own source.")
     values = read_yaml(path)
-    if isinstance(values.get("format"), int) and values["format"] > FORMAT:
-        raise UsageError(f"{path} has format {values['format']}; this surefoot reads up to {FORMAT}. Upgrade it.")
+    refuse_newer(path, values.get("format"), FORMAT)
     own = layer(values, path.parent)
     if not isinstance(own.get("source"), str):
         raise UsageError(f"{path} needs a line that says what to train on, such as `source: gym:CartPole-v1`.")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from surefoot.errors import UsageError
+from surefoot.errors import UsageError, refuse_newer
 from surefoot.guard.causes import CAUSES, WARNINGS
 from surefoot.guard.files import read_tensors, write_atomically, write_tensors
 
@@ -139,8 +139,7 @@ def read_incident(path: str | Path) -> Incident:
 def _read_record(path: Path) -> tuple[Incident, str]:
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
-        if record["format"] > FORMAT:
-            raise UsageError(f"{path} has format {record['format']}; this surefoot reads up to {FORMAT}. Upgrade it.")
+        refuse_newer(path, record["format"], FORMAT)
         origin = Origin(record["origin"]["file"], record["origin"]["line"]) if record["origin"] else None
         incident = Incident(record["cause"], origin=origin, **{name: record[name] for name in _PLAIN_FIELDS})
         return incident, record["key"]

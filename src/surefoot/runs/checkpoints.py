@@ -12,7 +12,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from surefoot.errors import NumericalFault, UsageError
+from surefoot.errors import NumericalFault, UsageError, refuse_newer
 from surefoot.runs import trees
 
 FORMAT = 1
@@ -43,11 +43,10 @@ class Checkpoint:
         """Read the record alone. `verify` checks the tensors."""
         try:
             record = json.loads((path / RECORD).read_bytes())
-            newer, sealed = record["format"] > FORMAT, record["seal"] == _seal(record)
+            refuse_newer(path, record["format"], FORMAT)
+            sealed = record["seal"] == _seal(record)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise Damaged(f"Checkpoint {path} is damaged: {RECORD} cannot be read ({error}).") from error
-        if newer:
-            raise UsageError(f"{path} has format {record['format']}; this surefoot reads up to {FORMAT}. Upgrade it.")
         if not sealed:
             raise Damaged(f"Checkpoint {path} is damaged: {RECORD} does not match its checksum.")
         return cls(path, record)

@@ -24,7 +24,18 @@ from surefoot.runs.checkpoints import Checkpoints
 Folder = str | os.PathLike[str]
 FORMAT = 1
 CONFIG, SUMMARY, METRICS, LOCK = "config.yaml", "summary.json", "metrics.jsonl", ".lock"
-_CONTENTS = ("checkpoints", "incidents", METRICS, "events.out.tfevents.*", CONFIG, SUMMARY)
+JOB_LOG = "output.log"
+"""All that is in the folder of a sweep's job until its run starts."""
+MATCHES = "matches"
+_CONTENTS = (
+    "checkpoints",
+    "incidents",
+    f"{MATCHES}/[0-9][0-9][0-9][0-9]",
+    METRICS,
+    "events.out.tfevents.*",
+    CONFIG,
+    SUMMARY,
+)
 
 
 def default_path(source: str, fresh: bool, suffix: str = "") -> Path:

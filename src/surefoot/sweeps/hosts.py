@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from surefoot.runs.folder import JOB_LOG
 from surefoot.training.scale import cluster, processes
 
-LOG = "output.log"
 POLL_SECONDS, SAVE_SECONDS = 0.1, 60.0
 
 
@@ -26,7 +26,7 @@ class Order(NamedTuple):
 class _Child:
     def __init__(self, order: Order) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="surefoot-")
-        self._answer, self._log = Path(self._scratch.name, "answer.json"), Path(order.run, LOG)
+        self._answer, self._log = Path(self._scratch.name, "answer.json"), Path(order.run, JOB_LOG)
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("ab") as log:
             options = {"stdout": log, "stderr": subprocess.STDOUT, "cwd": order.directory}

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from surefoot.errors import UsageError
+from surefoot.errors import UsageError, refuse_newer
 from surefoot.guard.files import write_atomically
 
 FORMAT = 1
@@ -64,8 +64,7 @@ class Ledger:
         path = folder / LEDGER
         try:
             stored = json.loads(path.read_bytes())
-            if (found := stored.pop("format")) > FORMAT:
-                raise UsageError(f"{path} has format {found}; this surefoot reads up to {FORMAT}. Upgrade it.")
+            refuse_newer(path, stored.pop("format"), FORMAT)
             trials = [each | {"outcomes": [Outcome(**o) for o in each["outcomes"]]} for each in stored.pop("trials")]
             return cls(**stored, trials=[Trial(**each) for each in trials])
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

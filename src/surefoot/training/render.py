@@ -26,8 +26,7 @@ from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import against_opponent, evaluation_env
 from surefoot.training.faults import LogOnce
 from surefoot.training.filming import Film, Length, film_env, film_game
-from surefoot.training.selfplay import matches
-from surefoot.training.selfplay.evaluation import ENGINE, searcher
+from surefoot.training.selfplay.evaluation import ENGINE, GameEvaluator
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 LENGTH = Length(seconds=30, bytes=8e6, work_seconds=8)
@@ -137,15 +136,6 @@ def _of_game(checkpoint: Checkpoint, config: Config, length: Length, full_search
     if not full_search:
         affordable = _simulations_within(min(length.work_seconds, LENGTH.work_seconds), game, network)
         config.search.play_simulations = min(config.search.play_simulations, affordable)
-
-    def player(weights: BoardNetwork) -> matches.Player:
-        search = searcher(game, weights, config)
-        return matches.searching_player(search, None if config.eval.greedy else random)
-
-    ours = theirs = player(network)
-    if opponent == "random":
-        theirs = matches.random_player(game, random)
-    elif opponent != "self":
-        theirs = player(load_network(find_checkpoint(opponent), game))
-    film_game(film, game, [ours, theirs], config.selfplay.match_opening_moves, random)
+    players = GameEvaluator(config, game).players(network, random)
+    film_game(film, game, players, config.selfplay.match_opening_moves, random)
     return film

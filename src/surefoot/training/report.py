@@ -32,12 +32,14 @@ def report(*runs: Folder, path: Folder = "report.html", replay: bool = True) -> 
 
 def _best(runs: list[RunRecord]) -> RunRecord:
     """Among those on the first one's source, since the returns of different tasks cannot be compared."""
+    alike = [run for run in runs if run.settings.get("source") == runs[0].settings.get("source")]
+    rated = any(run.rating is not None for run in alike)
 
     def score(run: RunRecord) -> float:
-        value = run.summary.get("return") if run.rating is None else run.rating
+        value = run.rating if rated else run.summary.get("return")
         return value if is_number(value) else -math.inf
 
-    return max((run for run in runs if run.settings.get("source") == runs[0].settings.get("source")), key=score)
+    return max(alike, key=score)
 
 
 def _replay(run: Path) -> Replay:

@@ -58,7 +58,9 @@ def test_a_file_from_a_newer_version_is_refused(name, tmp_path):
         read_run(path)
 
 
-@pytest.mark.parametrize("name", ["summary.json", "incidents/0001/incident.json", "incidents/0001/tensors.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["config.yaml", "summary.json", "incidents/0001/incident.json", "incidents/0001/tensors.safetensors"]
+)
 def test_a_damaged_file_is_named_and_the_rest_is_shown(name, tmp_path):
     path = folder(tmp_path / "run", [1.0])
     IncidentLog(path).record(Incident("unknown", "Something.", tensors={"x": np.ones(3)}))

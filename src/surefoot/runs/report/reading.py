@@ -14,16 +14,14 @@ from pydantic_core import from_json
 
 from surefoot.config import schema
 from surefoot.config.text import read_yaml
-from surefoot.errors import UsageError
+from surefoot.errors import NewerFormat, UsageError, refuse_newer
 from surefoot.guard.incidents import RECORD, Incident, read_incident
 from surefoot.runs import folder, metrics
-from surefoot.runs.folder import CONFIG, METRICS, SUMMARY
+from surefoot.runs.folder import CONFIG, JOB_LOG, METRICS, SUMMARY
 
 POINTS = 300
 """A longer run's rows are taken together in about this many stretches, so that memory does not grow with it."""
 MAX_INCIDENTS = 100
-JOB_LOG = "output.log"
-"""All that is in the folder of a sweep's job until its run starts."""
 LARGEST = 1e300
 """Sums and differences of numbers up to this cannot overflow."""
 TOTALS = ("step", "update", "agent_steps", "episodes", "seconds")
@@ -121,14 +119,12 @@ def _not_a_run(path: Path) -> str:
     return f"{path} is not a run folder, and holds no incidents/ from `surefoot watch`. Give the --out of either."
 
 
-def _refuse_newer(path: Path, found: Any, known: int) -> None:
-    if is_number(found) and found > known:
-        raise UsageError(f"{path} has format {found}; this surefoot reads up to {known}. Upgrade it.")
-
-
 def _read_settings(run: RunRecord) -> None:
-    run.settings = dict(dotted(read_yaml(run.path / CONFIG)))
-    _refuse_newer(run.path / CONFIG, run.settings.pop("format", None), schema.FORMAT)
+    try:
+        run.settings = dict(dotted(read_yaml(run.path / CONFIG)))
+    except UsageError as error:
+        run.notes.append(str(error))
+    refuse_newer(run.path / CONFIG, run.settings.pop("format", None), schema.FORMAT)
 
 
 def _read_summary(run: RunRecord) -> None:
@@ -136,7 +132,7 @@ def _read_summary(run: RunRecord) -> None:
         run.summary = dict(json.loads((run.path / SUMMARY).read_bytes()))
     except (ValueError, TypeError):
         run.notes.append(f"{SUMMARY} is damaged, and was left out.")
-    _refuse_newer(run.path / SUMMARY, run.summary.get("format"), folder.FORMAT)
+    refuse_newer(run.path / SUMMARY, run.summary.get("format"), folder.FORMAT)
 
 
 def _read_metrics(run: RunRecord) -> None:
@@ -157,7 +153,7 @@ def _read_metrics(run: RunRecord) -> None:
             if not lines[-1].endswith("\n"):  # Reading on would start in the middle of that line.
                 break
     curves = {name: Curve(*np.array(sorted(each)).T) for name, each in points.items()}
-    _refuse_newer(path, int(curves.pop("format").high.max()) if "format" in curves else None, metrics.FORMAT)
+    refuse_newer(path, int(curves.pop("format").high.max()) if "format" in curves else None, metrics.FORMAT)
     run.totals = {name: float(curves.pop(name).high[-1]) for name in TOTALS if name in curves}
     run.curves = curves
     if damaged:
@@ -200,9 +196,9 @@ def _read_incidents(run: RunRecord, paths: list[Path]) -> None:
     for path in paths[:MAX_INCIDENTS]:
         try:
             incident = read_incident(path)
+        except NewerFormat:
+            raise
         except UsageError as error:
-            if error.__cause__ is None:  # It is from a newer version, as against damaged.
-                raise
             run.notes.append(str(error))
         else:
             tensors, incident.tensors = incident.tensors, {}

@@ -1,7 +1,9 @@
 """Scores a `Game`'s network, with search, against random play, another run or an outside engine."""
 
+import contextlib
 import itertools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ import torch
 
 from surefoot.config.schema import Config
 from surefoot.envs.game import Game, Outcome
-from surefoot.errors import NumericalFault, UsageError
+from surefoot.errors import NumericalFault, StorageError, UsageError
 from surefoot.guard.incidents import render
 from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import find_checkpoint
+from surefoot.runs.folder import MATCHES
 from surefoot.search.searcher import Searcher, tree_bytes
 from surefoot.training import sources
 from surefoot.training.devices import borrowed_torch
@@ -49,6 +52,25 @@ def searcher(game: Game, network: BoardNetwork, config: Config, games: int = 1) 
     return Searcher(game, evaluate, config.search, simulations)
 
 
+@contextlib.contextmanager
+def _new_folder(parent: Path) -> Iterator[Path]:
+    """Made at once, so that two matches cannot take the same one. It goes again if it stays empty."""
+    for number in itertools.count(1):
+        try:
+            (folder := parent / f"{number:04d}").mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise StorageError(f"The games cannot be saved in {parent}: {error.strerror}.") from None
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+            parent.rmdir()
+
+
 class GameEvaluator:
     """Every call plays the same openings, so that scores can be compared."""
 
@@ -70,23 +92,27 @@ class GameEvaluator:
         games = matches.pairings(game, settings.episodes, config.selfplay.match_opening_moves, random)
         engine = settings.opponent.startswith(ENGINE)
 
-        def player(weights: BoardNetwork) -> matches.Player:
-            search = searcher(game, weights, config, 1 if engine else min(len(games), matches.GAMES_AT_A_TIME))
-            return matches.searching_player(search, None if settings.greedy else random)
-
-        ours = player(network)
+        ours, theirs = self.players(network, random, 1 if engine else min(len(games), matches.GAMES_AT_A_TIME))
         if engine:
-            folder, command = self._new_folder(), settings.opponent.removeprefix(ENGINE)
-            played = game.play_engine(command, lambda state: int(ours(state[None])[0]), games, folder)
-            return self._summarise(list(played), games) | {"records": str(folder)}
-        at_random = settings.opponent == "random"
-        theirs = matches.random_player(game, random) if at_random else player(self._rival or network)
+            assert self._run is not None
+            with _new_folder(self._run / MATCHES) as folder:
+                command = settings.opponent.removeprefix(ENGINE)
+                played = list(game.play_engine(command, lambda state: int(ours(state[None])[0]), games, folder))
+            return self._summarise(played, games) | {"records": str(folder)}
         return self._summarise(matches.play_match(game, ours, theirs, games), games)
 
-    def _new_folder(self) -> Path:
-        assert self._run is not None
-        folders = (self._run / "matches" / f"{number:04d}" for number in itertools.count(1))
-        return next(folder for folder in folders if not folder.exists())
+    def players(self, network: BoardNetwork, random: np.random.Generator, at_a_time: int = 1) -> list[matches.Player]:
+        """Ours, and the opponent unless that is an engine."""
+        config, game = self._config, self._game
+
+        def player(weights: BoardNetwork) -> matches.Player:
+            search = searcher(game, weights, config, at_a_time)
+            return matches.searching_player(search, None if config.eval.greedy else random)
+
+        ours = player(network)
+        if config.eval.opponent == "random":
+            return [ours, matches.random_player(game, random)]
+        return [ours, player(self._rival) if self._rival else ours]
 
     def _summarise(self, outcomes: list[Outcome], games: list[matches.Pairing]) -> dict[str, Any]:
         results, first = np.array([each.result for each in outcomes]), np.array([player == 0 for _, player in games])

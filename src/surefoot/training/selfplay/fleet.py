@@ -116,8 +116,7 @@ class Fleet(AlphaZero):
 
     def _ask(self, worker: Worker) -> None:
         """Between updates the learner's weights are always verified ones."""
-        playing = self.network if self._config.selfplay.gate is None else self.accepted.exact
-        weights = {name: tensor.cpu().numpy() for name, tensor in playing.state_dict().items()}
+        weights = {name: tensor.cpu().numpy() for name, tensor in self._playing.state_dict().items()}
         worker.reply = worker.handle.play.remote(weights, self._resign_below())
         worker.version, worker.asked_at = self._version, time.monotonic()
 

@@ -14,7 +14,7 @@ from surefoot.guard.incidents import Incident
 from surefoot.policy.board import BoardBlueprint, BoardNetwork
 from surefoot.training.adam import FlatAdam
 from surefoot.training.faults import Tripwire
-from surefoot.training.learner import FLOAT16_LOSS_SCALE, BadGradient
+from surefoot.training.learner import FLOAT16_LOSS_SCALE, NORM_EPSILON, BadGradient
 from surefoot.training.replay import with_evidence
 from surefoot.training.selfplay.buffer import Examples, ReplayBuffer
 
@@ -74,7 +74,7 @@ class BoardLearner:
         norm = torch.linalg.vector_norm(optimiser.gradient) / scale
         if self._tripwire.outside(norm + loss.detach()):
             raise BadGradient(minibatch)
-        optimiser.gradient *= ((limit / (norm + 1e-6)).clamp(max=1) if limit else 1.0) / scale
+        optimiser.gradient *= ((limit / (norm + NORM_EPSILON)).clamp(max=1) if limit else 1.0) / scale
         rate = self._coefficients["learning_rate"] * ((optimiser.steps + 1) / WARM_UP_STEPS).clamp(max=1)
         optimiser.weights *= 1 - rate * self._config.selfplay.weight_decay
         optimiser.step(rate)

@@ -11,6 +11,7 @@ from surefoot.algorithms.alphazero import elo_difference
 from surefoot.config.schema import Config
 from surefoot.envs.batch import DRAW
 from surefoot.guard.incidents import Incident
+from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.search.searcher import Searcher
 from surefoot.training import sources
@@ -87,9 +88,7 @@ class AlphaZero:
 
     def collect(self) -> Round | None:
         """One round of moves, or None if the network had to be rolled back before it was through."""
-        settings = self._config.selfplay
-        playing = self.network if settings.gate is None else self.accepted.exact
-        self.actor.set_weights(playing.state_dict(), self._resign_below())
+        self.actor.set_weights(self._playing.state_dict(), self._resign_below())
         try:
             harvest = self.actor.play(self._config.rollout_steps)
         except BadNetwork as bad:
@@ -97,12 +96,17 @@ class AlphaZero:
             return None
         return self.receive(harvest)
 
+    @property
+    def _playing(self) -> BoardNetwork:
+        return self.network if self._config.selfplay.gate is None else self.accepted.exact
+
     def _resign_below(self) -> float:
         return resign_threshold(self.tally.lowest_values, self._config.selfplay.resign_mistakes)
 
     def _roll_back(self, bad: BadNetwork) -> None:
         self.supervisor.roll_back(bad.incident)
-        self.accepted.set_weights(self.network.state_dict())
+        if self._playing is not self.network:
+            self.accepted.set_weights(self.network.state_dict())
 
     def receive(self, harvest: Harvest) -> Round:
         """Check an actor's games into the buffer."""
@@ -138,8 +142,9 @@ class AlphaZero:
         if (every := settings.match_every_steps) and (step + experience.steps) // every > step // every:
             try:
                 metrics |= self._rate(step)
-            except BadNetwork as bad:
+            except BadNetwork as bad:  # It may have been either player.
                 self._roll_back(bad)
+                self.accepted.set_weights(self.network.state_dict())
         return metrics
 
     def _train(self, step: int) -> dict[str, float]:
@@ -167,8 +172,9 @@ class AlphaZero:
             for each in (self.actor.inference, self.accepted)
         )
         points = matches.points(matches.play_match(self.game, ours, theirs, games, strict=False))
-        incidents, self.accepted.incidents = self.accepted.incidents, []
-        self._report(incidents)
+        for each in (self.actor.inference, self.accepted):
+            incidents, each.incidents = each.incidents, []
+            self._report(incidents)
         elo, share = self.tally.elo + elo_difference(points, len(games)), points / len(games)
         if passed := share >= (settings.gate or 0):
             self.accepted.set_weights(self.network.state_dict())
