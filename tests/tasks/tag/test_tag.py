@@ -57,8 +57,8 @@ def test_grid_tag_follows_the_plain_rules(seed):
     assert_same_games(env, lambda: PlainGridTag(options, env.s.x[0], env.s.y[0]), np.random.default_rng(seed))
 
 
-def mean_tags(preset, *scripted, envs=200):
-    env, random, tags = small_env(preset, envs), np.random.default_rng(0), np.full(envs, np.nan)
+def mean_tags(preset, *scripted, envs=200, **settings):
+    env, random, tags = small_env(preset, envs, **settings), np.random.default_rng(0), np.full(envs, np.nan)
     env.reset()
     while np.isnan(tags).any():
         act_at_random(env, random)
@@ -76,7 +76,8 @@ def test_random_taggers_catch_what_they_did_in_the_report():
 def test_scripted_players_do_better_than_random_ones():
     assert mean_tags("tag", 0) > 17
     assert mean_tags("tag", 1) < 7
-    assert mean_tags("tag-grid") < 0.2 < mean_tags("tag-grid", 0, 1) < mean_tags("tag-grid", 0)
+    nobody, both, taggers = (mean_tags("tag-grid", *teams, env={"grid_length": 100}) for teams in ((), (0, 1), (0,)))
+    assert nobody < 0.2 < both < taggers
 
 
 @pytest.mark.parametrize("preset", ["tag", "tag-grid"])

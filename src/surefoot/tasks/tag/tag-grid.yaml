@@ -1,10 +1,10 @@
-# 4 taggers and one runner on WarpDrive's grid of 101 x 101 cells, with both teams learning.
-steps: 3000000
+# 4 taggers and one runner on 21 x 21 cells, with both teams learning. WarpDrive's example has env.grid_length=100.
+steps: 2000000
 num_envs: 256
 rollout_steps: 32
 env:
   num_taggers: 4
-  grid_length: 100
+  grid_length: 20
   tag_penalty_for_runner: 5
 algorithm:
   learning_rate: 3.0e-3
