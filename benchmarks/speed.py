@@ -34,8 +34,11 @@ def in_turns(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float
 
 def guard() -> None:
     for source in ("cartpole", "tag"):
-        on, off = in_turns(rate(source, 1), rate(source, 1, **{"guard.enabled": False}), rounds=9)
-        print(f"{source}: the guard costs {1 - on / off:.1%} ({on:,.0f} steps/s with it, {off:,.0f} without)")
+        on, off = rate(source, 0.5), rate(source, 0.5, **{"guard.enabled": False})
+        # The machine drifts by more than the guard costs, so only neighbours are compared, in both orders.
+        costs = [1 - (on() / off() / off() * on()) ** 0.5 for _ in range(13)]
+        low, middle, high = statistics.quantiles(costs)
+        print(f"{source}: the guard costs {middle:.1%} (quartiles {low:.1%} and {high:.1%})", flush=True)
 
 
 def matrix_rate() -> float:

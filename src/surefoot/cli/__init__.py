@@ -22,20 +22,23 @@ from surefoot.cli import (
 )
 from surefoot.errors import SurefootError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Rich would double the time that --help takes.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
 app.command()(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command()(sweep.sweep)
 app.command()(render.render)
-app.command()(report.report)
+app.command(short_help="Write one HTML file about runs.")(report.report)
 app.command()(export.export)
 app.command()(gtp.gtp)
 app.command()(episodes.episodes)
-app.command(context_settings=watch.SETTINGS, add_help_option=False)(watch.watch)
-app.command()(check.check)
+app.command(
+    context_settings=watch.SETTINGS, add_help_option=False, short_help="Find the first bad number in any script."
+)(watch.watch)
+app.command(short_help="Look for bad numbers in checkpoints or an env.")(check.check)
 app.command()(replay.replay)
-app.command()(explain.explain)
+app.command(short_help="Explain a setting, a cause or a preset.")(explain.explain)
 
 
 @app.callback(invoke_without_command=True)
