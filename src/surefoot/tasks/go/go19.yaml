@@ -1,5 +1,5 @@
 # Go on 19x19 with the network size of ELF OpenGo. The batches are small so that it starts on any machine, but only
-# many GPUs can teach it to play. docs/go.md gives the cost, and the settings for that.
+# many GPUs can teach it to play.
 steps: 1000000000
 num_envs: 8
 rollout_steps: 1
