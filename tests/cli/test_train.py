@@ -74,7 +74,7 @@ def test_a_numerical_fault_exits_3(command):
 
 
 def test_eval_plays_either_side_against_any_opponent(command):
-    command("train", "tag-grid", "steps=128", "--out", "run", *SMALL)
+    command("train", "tag-grid", "env.grid_length=100", "steps=128", "--out", "run", *SMALL)
 
     def tagged(*words):
         return json.loads(command("eval", "run", "--json", "--episodes", "20", *words)[1])["metrics"]

@@ -33,7 +33,14 @@ def runs(language, text):
     return language == "sh" or (language == "python" and text.startswith("import "))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(runs(*b) for b in blocks(p))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name != "README.md"), id=page.name)
+        for page in PAGES
+        if any(runs(*block) for block in blocks(page))
+    ],
+)
 def test_its_examples_run(page, command, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for language, text in (block for block in blocks(page) if runs(*block)):

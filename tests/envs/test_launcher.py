@@ -35,7 +35,9 @@ def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
         assert_same_play(dict(np.load(tmp_path / f"{preset}.npz")), play(small_env(preset, 2), 4))
 
 
-@pytest.mark.parametrize("preset", COMPILED)
+@pytest.mark.parametrize(
+    "preset", [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("cartpole", "tag"))) for name in COMPILED]
+)
 def test_kernels_compile_to_ptx(preset, monkeypatch):
     from numba.cuda.cudadrv import nvvm
 

@@ -105,6 +105,7 @@ def test_bad_input_exits_2_and_writes_nothing(words, named, command, tmp_path, m
 
 
 @posix
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
     sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "minutes=0.001,0.05", "--jobs", "1", "--out", tmp_path]
     with running(*sweep) as process:

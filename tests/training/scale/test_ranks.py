@@ -69,6 +69,7 @@ def test_all_ranks_roll_back_and_stop_together(tmp_path):
     assert_checkpoints_finite(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_error_on_another_rank_is_told_by_the_first(tmp_path):
     with pytest.raises(surefoot.EnvError, match=r"(?s)Rank 1: .*lost its licence.*surefoot resume"):
         surefoot.train(troubles.faulty_on_rank_1, tmp_path, env={"fault": "raise"}, **TWO)
@@ -113,6 +114,7 @@ def test_no_process_outlives_its_run_and_it_goes_on_afterwards(rank, number, sta
     assert summary(tmp_path / "run")["steps"] == steps
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_give_the_weights_of_two_workers(command, tmp_path):
     train = ["train", "cartpole", *WORDS, "steps=1024"]
     node = f"{sys.executable} -m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --node-rank"
