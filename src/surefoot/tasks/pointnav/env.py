@@ -70,7 +70,7 @@ class PointNav(CompiledEnv):
             crumbs=self.zeros(trail.CRUMBS, 2),
             probes=self.to_device(trail.PROBES),
             stepped=self.zeros(2, dtype=np.int64),
-            flight=self.zeros(options.rays, 3, dtype=np.float64),
+            flight=self.zeros(options.rays, 5, dtype=np.float64),
             flying=self.zeros(options.rays, dtype=np.int32),
             streams=self.streams,
             env_terminated=self.terminated,
@@ -117,7 +117,7 @@ def _starts(sizes: list[int]) -> np.ndarray:
 def _map_tables(world: World) -> dict[str, np.ndarray]:
     terrains = world.terrains
     layout = (
-        _starts([terrain.plan.free.size for terrain in terrains]),
+        _starts([terrain.squares.shape[1] for terrain in terrains]),
         [terrain.plan.free.shape[1] for terrain in terrains],
         _starts([terrain.clearance.size for terrain in terrains]),
         [terrain.clearance.shape[1] for terrain in terrains],
@@ -125,7 +125,7 @@ def _map_tables(world: World) -> dict[str, np.ndarray]:
     return {
         "layout": np.column_stack(layout).astype(np.int64),
         "cell_size": np.array([terrain.plan.cell_size for terrain in terrains]),
-        "squares": np.concatenate([terrain.squares.reshape(-1, 4) for terrain in terrains]),
+        "squares": np.concatenate([terrain.squares for terrain in terrains], axis=1),
         "clearance": np.concatenate([terrain.clearance.ravel() for terrain in terrains]),
         "node_at": np.concatenate([terrain.node_at.ravel() for terrain in terrains]),
         "fields": world.fields,

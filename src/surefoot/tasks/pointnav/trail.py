@@ -31,6 +31,7 @@ def sense_trail(s: Arrays, o: Constants, e: int) -> None:
         s.crumbs[e, dropped % CRUMBS, X], s.crumbs[e, dropped % CRUMBS, Y] = x, y
     cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
     probes = s.probes.shape[0]
+    first = s.observation.shape[2] - probes
     for probe in range(probes):
         probe_x = x + cos * s.probes[probe, X] - sin * s.probes[probe, Y]
         probe_y = y + sin * s.probes[probe, X] + cos * s.probes[probe, Y]
@@ -38,4 +39,6 @@ def sense_trail(s: Arrays, o: Constants, e: int) -> None:
         for crumb in range(min(dropped + 1, CRUMBS)):
             dx, dy = s.crumbs[e, crumb, X] - probe_x, s.crumbs[e, crumb, Y] - probe_y
             found += max(1 - falloff * (dx * dx + dy * dy), 0.0)
-        s.observation[e, 0, s.observation.shape[2] - probes + probe] = math.log(1 + found)
+        s.observation[e, 0, first + probe] = 1 + found
+    for i in range(first, first + probes):  # Read back as float32, whose logarithm is quicker.
+        s.observation[e, 0, i] = math.log(s.observation[e, 0, i])
