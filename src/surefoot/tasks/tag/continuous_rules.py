@@ -14,8 +14,13 @@ FEATURES = 7
 OWN_FEATURES = 7
 ID_BITS = 16
 ID_MASK = (1 << ID_BITS) - 1
-NOBODY = 1 << 62
-DISTANCE_STEPS = 2.0**44
+DISTANCE_STEPS = 2.0**36
+"""With an id below them, these fill a float64 exactly."""
+NO_KEY = 1 << 53
+NOBODY = -1
+CROWD = 48
+"""Among the first so many agents, whether one is near is too hard to predict for a branch to pay."""
+Five = tuple[float, float, float, float, float]
 
 
 class Arrays(NamedTuple):
@@ -73,7 +78,7 @@ def closest(s: Arrays, e: int, a: int, first: int, last: int) -> int:
     found, least = -1, math.inf
     for b in range(first, last):
         distance = squared_distance(s, e, a, b)
-        if s.alive[e, b] and distance < least:
+        if s.alive[e, b] & (distance < least):
             found, least = b, distance
     return found
 
@@ -124,22 +129,42 @@ def move(s: Arrays, o: Constants, e: int, a: int) -> None:
     s.reward[e, a] = step_reward + (o.edge_hit_penalty if hit_edge else 0.0)
 
 
+def admit(five: Five, key: float) -> Five:
+    """The least five, in order, of `five` and `key`."""
+    a, b, c, d, e = five
+    return min(a, key), min(b, max(a, key)), min(c, max(b, key)), min(d, max(c, key)), min(e, max(d, key))
+
+
+def ten_nearest(s: Arrays, o: Constants, e: int, a: int, beyond: int) -> tuple[Five, Five]:
+    """The least keys above `beyond`. A key holds a live agent's distance above its id, and so sorts by both."""
+    scale = DISTANCE_STEPS / (2 * o.grid_length * o.grid_length)
+    near = far = (float(NO_KEY), float(NO_KEY), float(NO_KEY), float(NO_KEY), float(NO_KEY))
+    for b in range(s.x.shape[1]):
+        whole = (int(squared_distance(s, e, a, b) * scale) << ID_BITS) | b
+        key = float(whole if (b != a) & s.alive[e, b] & (whole > beyond) else NO_KEY)
+        if b < CROWD or key < far[4]:
+            near, far = admit(near, key), admit(far, max(near[4], key))
+    return near, far
+
+
+def note(s: Arrays, e: int, a: int, first: int, keys: Five) -> None:
+    for k in range(5):
+        if first + k < s.nearest.shape[2]:
+            s.nearest[e, a, first + k] = int(keys[k]) & ID_MASK if keys[k] < NO_KEY else NOBODY
+
+
 def choose_observed(s: Arrays, o: Constants, e: int, a: int) -> None:
     """Fill `nearest` with all the others in order of id, or with the K nearest live ones and then NOBODY."""
-    slots = s.nearest.shape[2]
-    for k in range(slots):
-        s.nearest[e, a, k] = k + (k >= a) if o.use_full_observation else NOBODY
+    slots, beyond = s.nearest.shape[2], -1
     if o.use_full_observation or not s.alive[e, a]:
+        for k in range(slots):
+            s.nearest[e, a, k] = k + (k >= a) if o.use_full_observation else NOBODY
         return
-    # One integer holds the distance above the id. It sorts by both, and can be inserted without branches.
-    scale = DISTANCE_STEPS / (2 * o.grid_length * o.grid_length)
-    for b in range(s.x.shape[1]):
-        key = (int(squared_distance(s, e, a, b) * scale) << ID_BITS) | b
-        if b != a and s.alive[e, b] and key < s.nearest[e, a, slots - 1]:
-            for k in range(slots):
-                kept = s.nearest[e, a, k]
-                s.nearest[e, a, k] = min(kept, key)
-                key = max(kept, key)
+    for first in range(0, slots, 10):  # Ten keys fit in registers.
+        near, far = ten_nearest(s, o, e, a, beyond)
+        note(s, e, a, first, near)
+        note(s, e, a, first + 5, far)
+        beyond = int(far[4])
 
 
 def blank(s: Arrays, e: int, a: int) -> None:
@@ -152,15 +177,16 @@ def observe_in_arena_frame(s: Arrays, o: Constants, e: int, a: int) -> None:
     blank(s, e, a)
     slots, seen = s.nearest.shape[2], 1.0 if s.alive[e, a] else 0.0
     per_length, per_speed = seen / (o.grid_length * math.sqrt(2.0)), seen / o.max_speed
+    x, y, speed, acceleration, heading = s.x[e, a], s.y[e, a], s.speed[e, a], s.acceleration[e, a], s.heading[e, a]
     for k in range(slots):
-        if s.nearest[e, a, k] == NOBODY:
+        b = s.nearest[e, a, k]
+        if b <= NOBODY:
             break
-        b = s.nearest[e, a, k] & ID_MASK
-        s.observation[e, a, k] = (s.x[e, b] - s.x[e, a]) * per_length
-        s.observation[e, a, slots + k] = (s.y[e, b] - s.y[e, a]) * per_length
-        s.observation[e, a, 2 * slots + k] = (s.speed[e, b] - s.speed[e, a]) * per_speed
-        s.observation[e, a, 3 * slots + k] = (s.acceleration[e, b] - s.acceleration[e, a]) * per_speed
-        s.observation[e, a, 4 * slots + k] = (s.heading[e, b] - s.heading[e, a]) * (seen / FULL_TURN)
+        s.observation[e, a, k] = (s.x[e, b] - x) * per_length
+        s.observation[e, a, slots + k] = (s.y[e, b] - y) * per_length
+        s.observation[e, a, 2 * slots + k] = (s.speed[e, b] - speed) * per_speed
+        s.observation[e, a, 3 * slots + k] = (s.acceleration[e, b] - acceleration) * per_speed
+        s.observation[e, a, 4 * slots + k] = (s.heading[e, b] - heading) * (seen / FULL_TURN)
         s.observation[e, a, 5 * slots + k] = 1.0 if b < o.num_taggers else 0.0
         s.observation[e, a, 6 * slots + k] = 1.0 if s.alive[e, b] else 0.0
     s.observation[e, a, FEATURES * slots] = seen * s.time[e] / o.episode_length
@@ -180,14 +206,18 @@ def describe_other(s: Arrays, o: Constants, e: int, a: int, b: int, column: int)
     distance = math.sqrt(dx * dx + dy * dy)
     # Two agents clipped into the same corner are at distance 0, and their direction would be 0/0.
     per_distance = 1 / max(distance, 1e-6)
-    speed = s.speed[e, b] / o.max_speed
-    s.observation[e, a, column] = ahead(s, e, a, dx, dy) * per_distance
-    s.observation[e, a, column + 1] = leftward(s, e, a, dx, dy) * per_distance
-    s.observation[e, a, column + 2] = distance / o.grid_length
-    s.observation[e, a, column + 3] = speed * ahead(s, e, a, s.cos[e, b], s.sin[e, b])
-    s.observation[e, a, column + 4] = speed * leftward(s, e, a, s.cos[e, b], s.sin[e, b])
-    s.observation[e, a, column + 5] = 1.0 if b < o.num_taggers else 0.0
-    s.observation[e, a, column + 6] = 1.0
+    speed = s.speed[e, b] * (1 / o.max_speed)
+    features = (
+        ahead(s, e, a, dx, dy) * per_distance,
+        leftward(s, e, a, dx, dy) * per_distance,
+        distance * (1 / o.grid_length),
+        speed * ahead(s, e, a, s.cos[e, b], s.sin[e, b]),
+        speed * leftward(s, e, a, s.cos[e, b], s.sin[e, b]),
+        1.0 if b < o.num_taggers else 0.0,
+        1.0,
+    )
+    for i in range(FEATURES):
+        s.observation[e, a, max(column, 0) + i] = features[i]  # The max spares seven tests for a negative index.
 
 
 def closest_opponent(s: Arrays, o: Constants, e: int, a: int) -> int:
@@ -213,8 +243,8 @@ def observe_in_own_frame(s: Arrays, o: Constants, e: int, a: int) -> None:
     if opponent >= 0:
         describe_other(s, o, e, a, opponent, OWN_FEATURES)
     for k in range(s.nearest.shape[2]):
-        b = s.nearest[e, a, k] & ID_MASK
-        if s.nearest[e, a, k] != NOBODY and s.alive[e, b]:
+        b = s.nearest[e, a, k]
+        if b > NOBODY and s.alive[e, b]:
             describe_other(s, o, e, a, b, OWN_FEATURES + FEATURES * (1 + k))
 
 
