@@ -57,6 +57,15 @@ def tree_bytes(game: Game, settings: Search, simulations: int) -> int:
     return (simulations + 1) * node + _width(settings, simulations) * (node + 8 * math.prod(plane_shape(game)))
 
 
+def _close_up(planes: np.ndarray, ended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The planes of the leaves that have not ended, and each one's row. The last fill the gaps, so few are copied."""
+    going, rows = len(ended) - np.count_nonzero(ended), np.arange(len(ended))
+    if going < len(ended):
+        gaps, last = np.flatnonzero(ended[:going]), going + np.flatnonzero(~ended[going:])
+        planes[gaps], rows[last] = planes[last], gaps
+    return planes[:going], rows
+
+
 class Searcher:
     """Grows all the trees in waves, and calls `evaluate` once for each, on the leaves where the game goes on."""
 
@@ -98,8 +107,8 @@ class Searcher:
         if found := flaws(leaves):
             leaves.ended[list(found)], leaves.result[list(found)] = True, 0
         self.game_seconds += time.perf_counter() - start
-        planes = leaves.planes[~leaves.ended] if leaves.ended.any() else leaves.planes
-        trees.grow(self.tree, wave, leaves, *(self.evaluate(planes) if len(planes) else _NO_OUTPUTS))
+        planes, rows = _close_up(leaves.planes, leaves.ended)
+        trees.grow(self.tree, wave, leaves, rows, *(self.evaluate(planes) if len(planes) else _NO_OUTPUTS))
         return {int(wave.game[leaf]): flaw for leaf, flaw in found.items()}
 
     def _prepare_roots(self, random: np.random.Generator | None) -> None:

@@ -256,9 +256,8 @@ def _set_prior(prior: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> None
 
 
 @kernel
-def grow(tree: Tree, wave: Wave, leaves: Positions, logits: np.ndarray, values: np.ndarray) -> None:
-    """Make the nodes of `wave`. `logits` and the movers' `values` have a row for each leaf that has not ended."""
-    row = 0
+def grow(tree: Tree, wave: Wave, leaves: Positions, rows: np.ndarray, logits: np.ndarray, values: np.ndarray) -> None:
+    """Make the nodes of `wave`. `logits` and the movers' `values` hold, at `rows`, the leaves that go on."""
     for leaf in range(len(leaves.ended)):
         b, node = wave.game[leaf], wave.node[leaf]
         tree.child[b, node] = UNVISITED
@@ -267,9 +266,8 @@ def grow(tree: Tree, wave: Wave, leaves: Positions, logits: np.ndarray, values: 
             tree.side[b, node], tree.estimate[b, node] = 0, leaves.result[leaf]
         else:
             tree.side[b, node] = -1 if leaves.player[leaf] else 1
-            tree.estimate[b, node] = tree.side[b, node] * values[row]
-            _set_prior(tree.prior[b, node], logits[row], leaves.legal[leaf])
-            row += 1
+            tree.estimate[b, node] = tree.side[b, node] * values[rows[leaf]]
+            _set_prior(tree.prior[b, node], logits[rows[leaf]], leaves.legal[leaf])
         _back_up(tree, b, node)
 
 

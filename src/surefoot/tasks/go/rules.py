@@ -13,7 +13,9 @@ from surefoot.envs.launcher import inline, kernel
 TURN, MOVES, PASSES, LAST_MOVE, HALF_KOMI, HASH, REMEMBERED, STONES = range(8)
 """TURN is 0 for Black. HALF_KOMI counts half points. REMEMBERED counts the hashes that were put into the ring."""
 BLACK, EMPTY, WHITE = 1, 0, -1
-OFF_BOARD = NOWHERE = -1
+NOWHERE = -1
+UNSURVEYED = 0xFFFF
+SIEVE = 2048
 
 OURS, THEIRS, ON_BOARD, FORBIDDEN, JUST_PLAYED, AREA, AFTER_PASS, KOMI, LEAD, CLOCK = range(10)
 OUR_LIBERTIES, THEIR_LIBERTIES, PLANES = 10, 13, 16
@@ -27,7 +29,7 @@ class Board(NamedTuple):
     max_moves: int
     score_weight: float
     neighbours: np.ndarray
-    """[P, 4] points, or OFF_BOARD"""
+    """[P, 4] points. Past an edge, a point is its own neighbour."""
     keys: np.ndarray
     """[P, 2] Zobrist keys of a black and a white stone"""
     region: np.ndarray
@@ -39,15 +41,21 @@ class Board(NamedTuple):
     counted_for: np.ndarray
     """[P] the last chain that counted this point as a liberty"""
     queue: np.ndarray
+    """[P + 1]"""
+    sieve: np.ndarray
+    """[SIEVE] true at the low bits of each earlier board's hash, so most moves need no search for a repetition"""
 
 
 def new_board(size: int, score_weight: float) -> Board:
     points = size * size
-    framed = np.pad(np.arange(points).reshape(size, size), 1, constant_values=OFF_BOARD)
+    framed = np.pad(np.arange(points, dtype=np.uint16).reshape(size, size), 1, mode="edge")
     sides = [framed[:-2, 1:-1], framed[2:, 1:-1], framed[1:-1, :-2], framed[1:-1, 2:]]
     keys = np.random.SeedSequence(size).generate_state(2 * points, np.uint64).view(np.int64).reshape(points, 2)
     neighbours = np.stack(sides, -1).reshape(points, 4)
-    return Board(size, 2 * points, score_weight, neighbours, keys, *np.zeros((6, points), np.int64))
+    # Points are unsigned, which spares each lookup a test for a negative index.
+    unsigned = {name: np.zeros(points + (name == "queue"), np.uint16) for name in ("region", "counted_for", "queue")}
+    signed = {name: np.zeros(points, np.int64) for name in ("liberties", "chain_hash", "owner")}
+    return Board(size, 2 * points, score_weight, neighbours, keys, sieve=np.zeros(SIEVE, bool), **unsigned, **signed)
 
 
 def new_state(board: Board, komi: float) -> np.ndarray:
@@ -76,20 +84,15 @@ def _flood(board: Board, state: np.ndarray, first: int) -> int:
         point = board.queue[taken]
         taken += 1
         chain_hash ^= _key(board, point, colour)
-        for side in range(4):
+        for side in range(4):  # Without branches, which a board's stones would defeat.
             other = board.neighbours[point, side]
-            if other == OFF_BOARD:
-                continue
-            found = state[STONES + other]
-            if found == colour:
-                if board.region[other] == NOWHERE:
-                    board.queue[count], board.region[other] = other, first
-                    count += 1
-            elif found == EMPTY:
-                liberties += board.counted_for[other] != first
-                board.counted_for[other] = first
-            else:
-                near_black, near_white = near_black or found == BLACK, near_white or found == WHITE
+            found, region = state[STONES + other], board.region[other]
+            joins = (found == colour) & (region == UNSURVEYED)
+            board.queue[count], board.region[other] = other, first if joins else region
+            count += joins
+            liberties += (found == EMPTY) & (board.counted_for[other] != first)
+            board.counted_for[other] = first
+            near_black, near_white = near_black | (found == BLACK), near_white | (found == WHITE)
     board.liberties[first], board.chain_hash[first] = liberties, chain_hash
     board.owner[first] = colour if colour != EMPTY else int(near_black) - int(near_white)
     return count
@@ -98,7 +101,7 @@ def _flood(board: Board, state: np.ndarray, first: int) -> int:
 @inline
 def _forget_survey(board: Board) -> None:
     for point in range(len(board.region)):
-        board.region[point] = board.counted_for[point] = NOWHERE
+        board.region[point] = board.counted_for[point] = UNSURVEYED
 
 
 @inline
@@ -107,7 +110,7 @@ def _survey(board: Board, state: np.ndarray) -> int:
     _forget_survey(board)
     lead = 0
     for point in range(len(board.region)):
-        if board.region[point] == NOWHERE:
+        if board.region[point] == UNSURVEYED:
             lead += _flood(board, state, point) * board.owner[point]
     return lead
 
@@ -120,7 +123,7 @@ def _place(board: Board, state: np.ndarray, point: int) -> None:
     _forget_survey(board)
     for side in range(4):
         other = board.neighbours[point, side]
-        if other != OFF_BOARD and state[STONES + other] == -colour and board.region[other] == NOWHERE:
+        if state[STONES + other] == -colour and board.region[other] == UNSURVEYED:
             count = _flood(board, state, other)
             if board.liberties[other] == 0:
                 state[HASH] ^= board.chain_hash[other]
@@ -141,7 +144,16 @@ def _play(board: Board, state: np.ndarray, action: int) -> None:
 
 
 @inline
+def _mark_sieve(board: Board, state: np.ndarray, mark: bool) -> None:
+    ring = state[STONES + len(board.region) :]
+    for index in range(min(state[REMEMBERED], board.max_moves)):
+        board.sieve[ring[index] & SIEVE - 1] = mark
+
+
+@inline
 def _has_occurred(board: Board, state: np.ndarray, board_hash: int) -> bool:
+    if not board.sieve[board_hash & SIEVE - 1]:
+        return False
     ring = state[STONES + len(board.region) :]
     matches = 0
     for index in range(min(state[REMEMBERED], board.max_moves)):  # With no early exit, this is vectorised.
@@ -156,16 +168,12 @@ def _is_legal(board: Board, state: np.ndarray, point: int) -> bool:
     after = state[HASH] ^ _key(board, point, colour)
     for side in range(4):
         other = board.neighbours[point, side]
-        if other == OFF_BOARD:
-            continue
         found, chain = state[STONES + other], board.region[other]
-        if found == EMPTY or (found == colour and board.liberties[chain] > 1):
-            breathes = True
-        elif found == -colour and board.liberties[chain] == 1:
+        breathes |= ((found == EMPTY) & (other != point)) | ((found == colour) & (board.liberties[chain] > 1))
+        if (found == -colour) & (board.liberties[chain] == 1):
             breathes, first_contact = True, True
             for earlier in range(side):
-                beside = board.neighbours[point, earlier]
-                first_contact = first_contact and (beside == OFF_BOARD or board.region[beside] != chain)
+                first_contact &= board.region[board.neighbours[point, earlier]] != chain
             if first_contact:
                 after ^= board.chain_hash[chain]
     return breathes and not _has_occurred(board, state, after)
@@ -192,6 +200,7 @@ def _observe(board: Board, state: np.ndarray, margin: float, legal: np.ndarray, 
     if state[LAST_MOVE] != NOWHERE:
         planes[JUST_PLAYED, state[LAST_MOVE]] = 1
     legal[points] = True
+    _mark_sieve(board, state, True)
     for point in range(points):
         stone, region = state[STONES + point], board.region[point]
         planes[AREA, point] = colour * board.owner[region]
@@ -202,6 +211,7 @@ def _observe(board: Board, state: np.ndarray, margin: float, legal: np.ndarray, 
         planes[OURS if stone == colour else THEIRS, point] = 1
         if 1 <= board.liberties[region] <= 3:
             planes[(OUR_LIBERTIES if stone == colour else THEIR_LIBERTIES) + board.liberties[region] - 1, point] = 1
+    _mark_sieve(board, state, False)
 
 
 @kernel
