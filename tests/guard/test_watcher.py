@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import sys
 import threading
 import tracemalloc
 import warnings
@@ -297,11 +298,15 @@ def test_memory_does_not_grow_with_the_length_of_a_run(tmp_path):
         ignored = torch.log(out.detach()) * 2
         return out.masked_fill(ignored.isnan() & (torch.arange(4) > 0), -torch.inf).log_softmax(1)[:, 0].mean()
 
+    def size_after(updates):
+        train(loss_of, updates=updates)
+        gc.collect()
+        sys._clear_type_cache()  # Python keeps up to 4,096 attribute names there, and torch keeps making new ones.
+        return tracemalloc.get_traced_memory()[0]
+
     with surefoot.watch(tmp_path):
         train(loss_of, updates=100)
         tracemalloc.start()
-        sizes = [
-            (train(loss_of, updates=count), gc.collect(), tracemalloc.get_traced_memory()[0])[2] for count in (100, 400)
-        ]
+        sizes = size_after(100), size_after(400)
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 30_000

@@ -33,6 +33,18 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
+def claim_folder(parent: Path, number: int = 1) -> Path:
+    """Make the first free folder from `number` up. mkdir is atomic, so no two processes get the same one."""
+    parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        try:
+            (folder := parent / f"{number:04d}").mkdir()
+        except FileExistsError:
+            number += 1
+        else:
+            return folder
+
+
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     """A reader sees the old file or the whole new one, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

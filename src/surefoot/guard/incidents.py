@@ -13,7 +13,7 @@ from torch import Tensor
 
 from surefoot.errors import UsageError, refuse_newer
 from surefoot.guard.causes import CAUSES, WARNINGS
-from surefoot.guard.files import read_tensors, write_atomically, write_tensors
+from surefoot.guard.files import claim_folder, read_tensors, write_atomically, write_tensors
 
 FORMAT = 1
 RECORD, TENSORS = "incident.json", "tensors.safetensors"
@@ -77,7 +77,7 @@ class IncidentLog:
             self._entries[key][0].count += incident.count
             self._changed.add(key)
             return None
-        folder = self._claim_folder()
+        folder = claim_folder(self._root, len(self._entries) + 1)
         if incident.tensors:
             arrays = [name for name, value in incident.tensors.items() if not isinstance(value, Tensor)]
             write_tensors(folder / TENSORS, incident.tensors, {"format": str(FORMAT), "numpy": json.dumps(arrays)})
@@ -89,16 +89,6 @@ class IncidentLog:
     def flush(self) -> None:
         while self._changed:
             self._write(self._changed.pop())
-
-    def _claim_folder(self) -> Path:
-        number = len(self._entries) + 1
-        while True:  # mkdir is atomic, so processes that share a folder never get the same number
-            try:
-                (folder := self._root / f"{number:04d}").mkdir(parents=True)
-            except FileExistsError:
-                number += 1
-            else:
-                return folder
 
     def _write(self, key: str) -> None:
         incident, folder = self._entries[key]

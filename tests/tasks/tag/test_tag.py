@@ -50,6 +50,14 @@ def test_continuous_tag_follows_the_plain_rules(seed):
     assert_same_games(env, lambda: PlainTag(options, env.s.x[0], env.s.y[0], env.s.heading[0]), random)
 
 
+def test_a_crowd_is_observed_by_the_plain_rules_too():
+    options = TagOptions(num_runners=55, num_other_agents_observed=23, use_full_observation=False, episode_length=3)
+    env = Tag(options, Setup(num_envs=1))
+    assert_same_games(
+        env, lambda: PlainTag(options, env.s.x[0], env.s.y[0], env.s.heading[0]), np.random.default_rng(0)
+    )
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_grid_tag_follows_the_plain_rules(seed):
     options = GridTagOptions(num_taggers=1 + seed, grid_length=4, episode_length=15, use_full_observation=seed % 2)

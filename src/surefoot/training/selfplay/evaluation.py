@@ -1,7 +1,6 @@
 """Scores a `Game`'s network, with search, against random play, another run or an outside engine."""
 
 import contextlib
-import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from surefoot.config.schema import Config
 from surefoot.envs.game import Game, Outcome
 from surefoot.errors import NumericalFault, StorageError, UsageError
+from surefoot.guard.files import claim_folder
 from surefoot.guard.incidents import render
 from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import find_checkpoint
@@ -54,15 +54,11 @@ def searcher(game: Game, network: BoardNetwork, config: Config, games: int = 1) 
 
 @contextlib.contextmanager
 def _new_folder(parent: Path) -> Iterator[Path]:
-    """Made at once, so that two matches cannot take the same one. It goes again if it stays empty."""
-    for number in itertools.count(1):
-        try:
-            (folder := parent / f"{number:04d}").mkdir(parents=True)
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise StorageError(f"The games cannot be saved in {parent}: {error.strerror}.") from None
+    """It goes again if it stays empty."""
+    try:
+        folder = claim_folder(parent)
+    except OSError as error:
+        raise StorageError(f"The games cannot be saved in {parent}: {error.strerror}.") from None
     try:
         yield folder
     finally:
