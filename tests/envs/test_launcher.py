@@ -81,3 +81,16 @@ def test_streams_are_uniform_independent_and_the_same_in_any_batch():
     assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(5)).max() < 0.06
     assert uniform(new_streams(3, 100), 2, 0, 1) == draws[2, 0]
     assert {below(streams, 0, 3) for _ in range(100)} == {0, 1, 2}
+
+
+def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
+    def read_only(locator):
+        raise PermissionError
+
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", read_only)
+    with pytest.raises(RuntimeError, match="no locator"):
+        numba.njit(double, cache=True)
+    assert launcher.kernel(double)(21) == 42

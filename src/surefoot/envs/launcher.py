@@ -95,9 +95,9 @@ inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 """For a function that only kernels call. The disk cache misses an edit unless it is in the kernel's own file."""
 
 
-def kernel(function: Rule) -> Rule:
-    """Compile a function that Python calls, for the CPU. It may not allocate."""
-    entry = numba.njit(function, nogil=True, **_OPTIONS)
+def kernel(function: Rule, *, allocates: bool = False) -> Rule:
+    """Compile a function that Python calls, for the CPU."""
+    entry = numba.njit(function, nogil=True, **_OPTIONS | {"_nrt": allocates})
     with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
         entry.enable_caching()
     return entry

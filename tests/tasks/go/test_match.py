@@ -86,3 +86,12 @@ def test_eval_plays_each_opening_with_both_colours_and_its_records_add_up(tmp_pa
     assert result["metrics"]["score_margin"] == sum(margins) / 4 < 0
     assert openings[0][0] == openings[1][0] != openings[2][0] == openings[3][0]
     assert [black == "surefoot" for _, black in openings] == [True, False, True, False]
+
+
+def test_each_match_has_a_folder_of_its_own_and_one_without_games_leaves_none(tmp_path):
+    run = surefoot.train("go5", tmp_path, steps=0, **SMALL)
+    with pytest.raises(surefoot.UsageError, match="could not be started"):
+        surefoot.evaluate(run, episodes=2, opponent="gtp:no-such-engine")
+    assert not (tmp_path / "matches").exists()
+    folders = [surefoot.evaluate(run, episodes=2, opponent=f"gtp:{fake('judge')}")["records"] for _ in range(2)]
+    assert [(Path(folder).name, len(records(folder))) for folder in folders] == [("0001", 2), ("0002", 2)]

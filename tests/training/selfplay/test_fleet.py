@@ -1,12 +1,15 @@
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import surefoot
 from surefoot.runs.checkpoints import Checkpoints
+from surefoot.training import sources
+from surefoot.training.selfplay.fleet import Fleet, Worker
 from tests.games import SMALL, TicTacToe
 from tests.processes import COMMAND, assert_gone, finished, running, sealed, wait_until
 from tests.toys import assert_checkpoints_finite, metrics, summary
@@ -81,3 +84,17 @@ if __name__ == "__main__":
     with cluster.connection(None, 2) as ray:
         surefoot.train(lambda: TicTacToe(), sys.argv[1], **SMALL | {"steps": 1024, "workers": 2, "ray.address": "auto"})
         assert ray.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("slow_version", "taken"), [(7, "quick"), (6, "slow"), (None, "quick")], ids=["recent", "too old", "starting"]
+)
+def test_the_learner_waits_only_for_an_actor_whose_weights_have_grown_too_old(slow_version, taken):
+    def wait(replies, timeout):
+        return ["quick"] if "quick" in replies else replies, []
+
+    fleet = Fleet.__new__(Fleet)
+    fleet._config, fleet._version = sources.configure("go5", {"ray.max_lag": 2}), 10
+    fleet._ray = SimpleNamespace(wait=wait, get=lambda reply, timeout: reply)
+    fleet._workers = [Worker(0, reply="slow", version=slow_version), Worker(1, reply="quick", version=9, asked_at=1)]
+    assert fleet._next()[1] == taken

@@ -1,12 +1,11 @@
 """Whole-grid computations, done once at load. Distances are in cells unless they say metres."""
 
-import contextlib
+import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numba
 import numpy as np
+
+from surefoot.envs.launcher import kernel
 
 DIAGONAL = math.sqrt(2)
 BUCKET = 0.7
@@ -14,12 +13,7 @@ BUCKET = 0.7
 BUCKETS = 4
 MAX_SQUARE = 255
 
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
-        compiled.enable_caching()
-    return compiled
+_compiled = functools.partial(kernel, allocates=True)
 
 
 def distances(passable: np.ndarray, sources: np.ndarray, start: np.ndarray, *, any_angle: bool) -> np.ndarray:
