@@ -14,7 +14,7 @@ from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
 
 import surefoot
 
-EPISODES = 200
+EPISODES = 100
 
 
 def make():
@@ -37,9 +37,10 @@ def main(seed=0):
         run = surefoot.train(
             make,
             folder,
-            steps=40_000,
+            steps=120_000,
             seed=int(seed),
             threads=1,
+            quiet=True,
             rollout_steps=32,
             network={"shared": True, "hidden": [64], "activation": "relu"},
             algorithm={"epochs": 3, "minibatches": 4, "entropy_coef": 0.01, "learning_rate": 7e-4},

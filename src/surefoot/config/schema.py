@@ -49,7 +49,10 @@ class Algorithm(Settings):
         description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic; "
         "for a Game, alphazero. With `imitation`, the run ends after that phase.",
     )
-    learning_rate: Schedule = Field(1e-3, description="Adam's step size: a number, or [step, number] points.")
+    optimizer: Literal["adam", "muon"] = Field(
+        "adam", description="adam, or muon: dearer steps for the hidden layers, of which a long run may need fewer."
+    )
+    learning_rate: Schedule = Field(1e-3, description="The step size: a number, or [step, number] points.")
     gamma: Share = Field(0.99, description="Discount for each decision.")
     gae_lambda: Share = Field(0.95, description="GAE's lambda. REINFORCE always uses 1.")
     time_horizon: Count | None = Field(None, description="Returns also bootstrap after every so many steps.")

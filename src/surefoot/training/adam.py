@@ -30,11 +30,15 @@ class FlatAdam:
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         torch.cat([gradient.flatten() for gradient in gradients], out=self.gradient)
 
-    def step(self, learning_rate: Tensor) -> None:
+    def _update_moments(self) -> Tensor:
+        """Take in the gradient, and give the divisor of the step."""
         self.steps += 1
         self.mean.lerp_(self.gradient, 1 - BETA_1)
         self.square.mul_(BETA_2).addcmul_(self.gradient, self.gradient, value=1 - BETA_2)
-        spread = (self.square / (1 - BETA_2**self.steps)).sqrt_().add_(EPSILON)
+        return (self.square / (1 - BETA_2**self.steps)).sqrt_().add_(EPSILON)
+
+    def step(self, learning_rate: Tensor) -> None:
+        spread = self._update_moments()
         self.weights.addcdiv_(self.mean * (learning_rate / (BETA_1**self.steps - 1)), spread)
 
     def state(self) -> dict[str, Tensor]:

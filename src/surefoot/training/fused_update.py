@@ -17,7 +17,7 @@ from surefoot.training.objective import Coefficients, Objective
 
 class FusedUpdate:
     def __init__(self, policy: Policy, optimiser: FlatAdam, config: Config) -> None:
-        self._algorithm = config.algorithm
+        self._algorithm, self._optimiser = config.algorithm, optimiser
         flat = (optimiser.weights, optimiser.gradient, optimiser.mean, optimiser.square, optimiser.steps.view(1))
         self._flat = weights, self._gradient, *_ = [tensor.numpy() for tensor in flat]
         self._kernels = FusedGradient(policy, weights, self._gradient, config.threads or 1)
@@ -56,4 +56,8 @@ class FusedUpdate:
         return math.sqrt(np.einsum("i,i", self._gradient, self._gradient))  # BLAS would wake its threads.
 
     def step(self, scale: float) -> None:
-        adam_step(*self._flat, scale, self._learning_rate, BETA_1, BETA_2, EPSILON)
+        if self._algorithm.optimizer == "adam":
+            adam_step(*self._flat, scale, self._learning_rate, BETA_1, BETA_2, EPSILON)
+        else:
+            self._gradient *= scale
+            self._optimiser.step(self._coefficients.learning_rate)

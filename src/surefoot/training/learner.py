@@ -22,6 +22,7 @@ from surefoot.training.batches import Batch
 from surefoot.training.devices import Graphed
 from surefoot.training.faults import Tripwire
 from surefoot.training.fused_update import FusedUpdate
+from surefoot.training.muon import FlatMuon
 from surefoot.training.objective import STATISTICS, Coefficients, Objective
 from surefoot.training.scale.gradients import GradientPool
 from surefoot.training.scale.ranks import ALONE, Ranks
@@ -47,7 +48,7 @@ class Learner:
     ) -> None:
         self.policy, self._config, self._learning_rate, self._ranks = policy, config, learning_rate, ranks
         self.device = torch.device(config.device)
-        self.optimiser = FlatAdam(policy.parameters())
+        self.optimiser = FlatMuon(policy) if config.algorithm.optimizer == "muon" else FlatAdam(policy.parameters())
         self.objective = Objective(policy, config.algorithm)
         self._settings = torch.zeros(len(Coefficients._fields), device=self.device)
         self.coefficients = Coefficients(*self._settings)

@@ -1,20 +1,20 @@
 # PPO with an LSTM on generated floor plans. `eval` plays other plans, or those of env.maps.
-steps: 6.0e+7
+steps: 4.0e+7
 num_envs: 256
 rollout_steps: 32
 env:
   log_depth: true
   trail: true
 algorithm:
+  optimizer: muon
   # Most of the fall comes early, so that a run that is cut short by `minutes` has settled too.
-  learning_rate: [[0, 2.0e-3], [15000000, 6.0e-4], [60000000, 5.0e-5]]
+  learning_rate: [[0, 2.5e-3], [8000000, 8.0e-4], [22000000, 8.0e-5], [40000000, 2.0e-5]]
   gae_lambda: 0.87
   epochs: 1 # A new step costs less than learning from an old one again.
   minibatches: 4
-  entropy_coef: 0.02
-  decay: { entropy_coef: 0.25 }
+  entropy_coef: [[0, 0.02], [22000000, 0.005]]
 network:
-  hidden: [128, 96]
+  hidden: [256, 128]
   activation: relu
   shared: true
   memory: lstm
