@@ -16,7 +16,7 @@ import surefoot
 from surefoot.runs.checkpoints import find_checkpoint
 
 SUREFOOT = Path(sys.executable).with_name("surefoot")
-LEARNING_STEPS = 3_000_000
+LEARNING_STEPS = 2_000_000
 
 
 def train(*commands: list[str]) -> list[dict]:
@@ -67,7 +67,7 @@ def ranks() -> None:
 def learning() -> None:
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as out:
-            settings = {"steps": LEARNING_STEPS, "schedule_steps": 6e7, "workers": workers, "threads": 1}
+            settings = {"steps": LEARNING_STEPS, "workers": workers, "threads": 1}
             scores = surefoot.evaluate(surefoot.train("pointnav", out, quiet=True, **settings), threads=1)["metrics"]
         print(f"workers={workers}: success {scores['success']:.3f}, SPL {scores['spl']:.3f}", flush=True)
 

@@ -1,14 +1,16 @@
 """The guard's first border: what an env hands over."""
 
-import math
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from surefoot.envs.batch import BatchEnv
+from surefoot.envs.launcher import kernel
 from surefoot.guard.incidents import Incident
 from surefoot.training.faults import Tripwire
 from surefoot.training.seats import Seat
@@ -33,11 +35,27 @@ class EnvFault:
     """False if the step ended its episode soundly, and only the start of the next one is bad."""
 
 
-def _total(field: _Field, array: np.ndarray) -> float:
-    """Final observations count only for the agents whose episodes have just ended."""
+@kernel
+def _finite_rows(span: np.ndarray, stride: int, width: int, either: np.ndarray, other: np.ndarray) -> bool:
+    """Whether the rows are finite for which `either` or `other` [N, rows] is true. An env's rows lie end to end."""
+    bad = False
+    for env in range(either.shape[0]):
+        for row in range(either.shape[1]):
+            if either[env, row] or other[env, row]:
+                numbers = span[env * stride + row * width :]
+                for i in range(width):
+                    bad |= numbers[i] - numbers[i] != 0
+    return not bad
+
+
+def _quick_look(field: _Field) -> Callable[[], bool]:
+    """Whether a field on the host is finite. Final observations count only where an episode has just ended."""
+    envs = field.array.view(len(field.array), -1)
+    span = envs.as_strided([(len(envs) - 1) * envs.stride(0) + envs.shape[1]], [1]).numpy()
+    wanted: tuple[Any, Any] = (np.ones((len(envs), 1), bool),) * 2
     if field.key and field.about_last_step and field.seat:
-        array = array[np.logical_or(field.seat.group.terminated, field.seat.group.truncated)]
-    return float(np.einsum(array, range(array.ndim), ()))  # Several times faster than `sum`, and it never warns.
+        wanted = field.seat.group.terminated, field.seat.group.truncated
+    return functools.partial(_finite_rows, span, envs.stride(0), envs.shape[1] // wanted[0].shape[1], *wanted)
 
 
 class EnvBorder:
@@ -45,7 +63,7 @@ class EnvBorder:
         self._env, self._tripwire = env, tripwire
         self._masked = [seat for seat in seats if seat.mask is not None and seat.group.action_layout.choices]
         self._fields = [field for field in self._all_fields(seats) if field.array.is_floating_point()]
-        self._on_host = [(field, field.array.numpy()) for field in self._fields if env.device is None]
+        self._on_host = [_quick_look(field) for field in self._fields if env.device is None and field.array.numel()]
 
     def _all_fields(self, seats: list[Seat]) -> Iterator[_Field]:
         for seat in seats:
@@ -61,13 +79,13 @@ class EnvBorder:
                 yield _Field("bad-reward", "team reward", seat.team_reward, seat, about_last_step=True)
 
     def suspicious(self) -> bool:
-        """The quick look, after every step. A sum is finite only if all its terms are."""
+        """The quick look, after every step."""
         tripwire = self._tripwire
         if not tripwire.enabled:
             return False
         if self._on_host and not tripwire.deferred:
-            bad = not math.isfinite(sum(_total(field, array) for field, array in self._on_host))
-        else:
+            bad = not all(finite() for finite in self._on_host)
+        else:  # A sum is finite only if all its terms are.
             bad = tripwire.outside(torch.stack([field.array.sum() for field in self._fields]).sum())
         return bad or any(tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
 
