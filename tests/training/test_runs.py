@@ -171,3 +171,11 @@ def test_a_loaded_policy_refuses_observations_that_are_not_its_own(tmp_path):
 def test_the_example_env_checks_itself(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "own_batch_env.py"), run_name="__main__")
     assert "keeps the contract" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("fused", "during"), [(True, 1), (False, 2)])
+def test_torch_leaves_the_cores_to_the_kernels_and_the_caller_gets_its_threads_back(fused, during, tmp_path):
+    before, seen = torch.get_num_threads(), []
+    settings = {"steps": 1, "num_envs": 8, "threads": 2, "fused": fused, "quiet": True}
+    surefoot.train("cartpole", tmp_path, callback=lambda row: seen.append(torch.get_num_threads()), **settings)
+    assert (seen, torch.get_num_threads()) == ([during], before)

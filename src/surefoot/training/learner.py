@@ -60,8 +60,8 @@ class Learner:
         plain = not (config.algorithm.loss or config.network.encoder or config.algorithm.target_kl or self._pool)
         self.uses_graphs = self.device.type == "cuda" and plain
         self._graphs: dict[tuple[object, ...], tuple[Batch, Graphed]] = {}
-        fused = config.fused and config.precision == "float32" and not config.algorithm.loss and covers(policy)
-        self._fused = FusedUpdate(policy, self.optimiser, config) if fused else None
+        self.is_fused = config.fused and config.precision == "float32" and not config.algorithm.loss and covers(policy)
+        self._fused = FusedUpdate(policy, self.optimiser, config) if self.is_fused else None
         saved = policy.state_dict()
         paths = [(name, *name.rpartition(".")[::2]) for name, _ in policy.named_buffers() if name in saved]
         self._buffers = [(name, policy.get_submodule(owner), attribute) for name, owner, attribute in paths]

@@ -11,7 +11,9 @@ import torch
 
 from surefoot.config.schema import Config
 from surefoot.envs.batch import require_memory
+from surefoot.envs.compiled import CompiledEnv
 from surefoot.errors import UsageError
+from surefoot.fused.mlp import covers
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.training import roster, sources
@@ -93,11 +95,20 @@ class OnPolicy:
             if ranks.size > 1
             else Collector(env, self.lineup, config, config.rollout_steps, reporter)
         )
+        if self._runs_on_kernels():
+            # After each of its operations torch's threads spin for a while, on the cores that the kernels need.
+            torch.set_num_threads(1)
         self._recent = FaultRate()
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps and ranks.rank == 0:
             apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
             self.evaluate = Evaluator(config, apart, self.lineup, self.main_group, reporter)
+
+    def _runs_on_kernels(self) -> bool:
+        """Whether torch is left with nothing that is worth a second thread."""
+        plain = all(covers(policy) and policy.blueprint.critic == "local" for policy in self.policies.values())
+        fused = all(each.learner.is_fused for each in self.supervisors.values()) and not self.phases
+        return plain and fused and isinstance(self.env, CompiledEnv)
 
     def _take_first_weights(self) -> None:
         self._ranks.align(tensor for policy in self.policies.values() for tensor in policy.state_dict().values())

@@ -181,7 +181,8 @@ def _summarise(tables: dict[tuple[str, ...], list[Any]]) -> dict[str, list[float
     values, first = np.full((len(names), sum(map(len, tables.values()))), np.nan), 0
     for keys, rows in tables.items():
         for key, column in zip(keys, zip(*rows, strict=True), strict=True):
-            if set(map(type, column)) != {float}:
+            kinds = set(map(type, column))
+            if kinds != {float} and (kinds != {int} or max(map(abs, column)) > LARGEST):
                 column = tuple(value if is_number(value) else np.nan for value in column)
             values[names[key], first : first + len(rows)] = column
         first += len(rows)
