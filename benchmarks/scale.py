@@ -59,7 +59,7 @@ def show(name: str, summary: dict) -> float:
 
 def ranks() -> None:
     run = ["pointnav", "minutes=0.5"]
-    apart = sum(show("half the envs", each) for each in train([*run, "num_envs=128"], [*run, "num_envs=128", "seed=1"]))
+    apart = sum(show("half the envs", each) for each in train([*run, "num_envs=256"], [*run, "num_envs=256", "seed=1"]))
     together = show("workers=2", *train([*run, "workers=2"]))
     print(f"two ranks reach {together / apart:.0%} of two separate runs")
 
