@@ -34,6 +34,8 @@ class CompiledEnv(BatchEnv):
     """A new episode. They leave rewards, flags and metrics alone, which still describe the step before."""
     scripted_phases: tuple[Rule, ...] = ()
     """Write the scripted player's actions."""
+    row_cost = 1
+    """What a step of one agent costs, in those of a Tag agent. It decides how many envs are worth a thread."""
     render_fps: float
     """Steps in a second of film."""
     _drawing: Callable[[], Any] | None = None
@@ -72,7 +74,7 @@ class CompiledEnv(BatchEnv):
 
             self._launcher = CudaLauncher(arrays)
         else:
-            self._launcher = CpuLauncher(arrays, self.setup.threads)
+            self._launcher = CpuLauncher(arrays, self.setup.threads, self.row_cost)
 
     def launch(self, phases: tuple[Rule, ...], mask: Array = None, agents: range | None = None) -> None:
         """Run phases on the envs where `mask` [N] is true, or on all."""

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 from surefoot.envs.batch import Array
 
@@ -116,15 +117,17 @@ def _cpu_entry(phases: tuple[Rule, ...]) -> Rule:
 class CpuLauncher:
     """Runs all the phases on one env while it is in the cache, with the envs shared out over threads."""
 
-    def __init__(self, arrays: Any, threads: int) -> None:
+    def __init__(self, arrays: Any, threads: int, row_cost: int = 1) -> None:
         self.arrays = arrays
         self.threads = threads
+        self.row_cost = row_cost
         self.pool = ThreadPoolExecutor(max(1, threads - 1))
 
     def run(self, phases: tuple[Rule, ...], options: Any, mask: Array, agents: range) -> None:
         """Run `phases` in order on the envs where `mask` [N] is true, the per-agent ones on `agents`."""
         entry, envs = _cpu_entry(phases), len(mask)
-        threads = max(1, min(self.threads, envs, envs * len(agents) // MIN_ROWS_PER_THREAD))
+        rows = int(np.count_nonzero(mask)) * len(agents) * self.row_cost
+        threads = max(1, min(self.threads, envs, rows // MIN_ROWS_PER_THREAD))
         shares = [
             (self.arrays, options, mask, envs * i // threads, envs * (i + 1) // threads, agents.start, agents.stop)
             for i in range(threads)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from surefoot.tasks.pointnav import rules
+from surefoot.tasks.pointnav import rules, trail
 from surefoot.tasks.pointnav.rules import FORWARD, LEFT, RIGHT, STOP
 from tests.tasks.pointnav.worlds import SHARED_MAPS, episode, episode_file, make, needs_shared_maps, ros_map, step
 
@@ -117,6 +117,21 @@ def test_no_ray_passes_through_a_wall_or_stops_short_of_one():
             free = plan.free[rows.astype(int), columns.astype(int)]
             assert free[:-1].all()
             assert depth == 10 or not free[-1]
+
+
+def test_the_trail_counts_the_crumbs_near_each_probe(placed):
+    env = placed((1, 1), (3, 1), free=np.ones((120, 400), bool), trail=True)
+    crumbs = [position(env)]
+    for action in [FORWARD] * 6 + [LEFT]:
+        step(env, *[action] * trail.STEPS_PER_CRUMB)
+        crumbs.append(position(env))
+    here, facing = complex(*crumbs[-1]), np.exp(1j * np.radians(40))
+    ring = np.exp(1j * np.radians(45) * np.arange(8))
+    probes, reach = here + facing * np.r_[0, ring, 2.5 * ring], np.r_[0.7, [0.8] * 8, [1.5] * 8]
+    distances = np.abs(probes - (np.array(crumbs) @ [1, 1j])[:, None])
+    expected = np.log1p(np.maximum(1 - (distances / reach) ** 2, 0).sum(0))
+    assert 3 < np.count_nonzero(expected) < 17
+    np.testing.assert_allclose(seen(env)["trail"], expected, atol=1e-5)
 
 
 def test_a_blind_agent_has_no_scan(placed):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from surefoot.envs.canvas import BRIGHT, CORAL, DIM, GOLD, TEAL, Canvas
-from surefoot.tasks.pointnav import rules
+from surefoot.tasks.pointnav import rules, scan
 from surefoot.tasks.pointnav.maps import FloorPlan
 from surefoot.tasks.pointnav.terrain import NO_NODE
 
@@ -83,8 +83,8 @@ class Drawing:
             self._begin()
         canvas, place, heading = self._map.copy(), s.pose[0, : rules.HEADING].copy(), s.pose[0, rules.HEADING]
         self._path.append(place)
-        reach = np.minimum(s.flight[0, :, rules.RUN] * self._plan.cell_size, self._o.max_depth)
-        canvas.polygon([place, *(place + s.flight[0, :, : rules.RUN] * reach[:, None])], BRIGHT, 0.12)
+        reach = np.minimum(s.flight[0, scan.RUN] * self._plan.cell_size, self._o.max_depth)
+        canvas.polygon([place, *(place + s.flight[0, : scan.RUN].T * reach[:, None])], BRIGHT, 0.12)
         canvas.line(self._path, TEAL, 2.5)
         corners = heading + np.array([0.0, 2.4, -2.4])
         canvas.polygon(place + np.column_stack([np.cos(corners), np.sin(corners)]) * 8 / canvas.scale, BRIGHT)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from surefoot.envs.batch import Group, Setup
 from surefoot.envs.compiled import CompiledEnv
-from surefoot.tasks.pointnav import rules, trail
+from surefoot.tasks.pointnav import rules, scan, trail
 from surefoot.tasks.pointnav.drawing import Drawing
 from surefoot.tasks.pointnav.episodes import Listed
 from surefoot.tasks.pointnav.options import PointNavOptions
@@ -42,12 +42,13 @@ def observation_space(options: PointNavOptions) -> spaces.Dict:
 class PointNav(CompiledEnv):
     Options = PointNavOptions
     scripted_phases = (rules.follow,)
+    row_cost = 8
     render_fps = 16
 
     def __init__(self, options: PointNavOptions, setup: Setup) -> None:
         super().__init__(setup, [Group("agent", 1, observation_space(options), spaces.Discrete(4))], metrics=METRICS)
         self.options = options
-        senses = (rules.observe, *[rules.scan] * (not options.blind), *[trail.sense_trail] * options.trail)
+        senses = (rules.observe, *[scan.scan] * (not options.blind), *[trail.sense_trail] * options.trail)
         self.step_phases, self.reset_phases = (rules.act, *senses), (rules.begin, *senses)
         world = World(options, setup)
         self.left_out = world.left_out
@@ -68,10 +69,11 @@ class PointNav(CompiledEnv):
             pose=self.zeros(3, dtype=np.float64),
             travelled=self.zeros(dtype=np.float64),
             crumbs=self.zeros(trail.CRUMBS, 2),
-            probes=self.to_device(trail.PROBES),
+            probes=self.to_device(trail.PROBES.T.copy()),
             stepped=self.zeros(2, dtype=np.int64),
-            flight=self.zeros(options.rays, 5, dtype=np.float64),
-            flying=self.zeros(options.rays, dtype=np.int32),
+            flight=self.zeros(scan.FLIGHT_ROWS, options.rays, dtype=np.float64),
+            square_at=self.zeros(options.rays, dtype=np.int32),
+            side=self.zeros(options.rays, dtype=np.int32),
             streams=self.streams,
             env_terminated=self.terminated,
             env_truncated=self.truncated,
@@ -125,7 +127,7 @@ def _map_tables(world: World) -> dict[str, np.ndarray]:
     return {
         "layout": np.column_stack(layout).astype(np.int64),
         "cell_size": np.array([terrain.plan.cell_size for terrain in terrains]),
-        "squares": np.concatenate([terrain.squares for terrain in terrains], axis=1),
+        "squares": np.concatenate([terrain.squares for terrain in terrains], axis=1).ravel(),
         "clearance": np.concatenate([terrain.clearance.ravel() for terrain in terrains]),
         "node_at": np.concatenate([terrain.node_at.ravel() for terrain in terrains]),
         "fields": world.fields,

@@ -16,7 +16,6 @@ TURN = math.tau / HEADINGS
 
 X, Y, HEADING, GOAL_X, GOAL_Y = range(5)
 """The columns of `pose` (the first three) and of `route`."""
-RUN, RUN_PER_X, RUN_PER_Y = range(2, 5)
 MAP, FIELD = range(2)
 FIRST_CELL, CELL_COLUMNS, FIRST_POINT, POINT_COLUMNS = range(4)
 # The columns of an observation.
@@ -25,25 +24,20 @@ DEPTH = LAST_ACTION + 3
 
 TOUCHING = 1e-4
 """An agent this far inside its radius counts as touching the wall, which ends the search for a place beside it."""
-PAST_THE_EDGE = 1e-6
-BAND_BITS = 3
-BAND = 1 << BAND_BITS
-"""`squares` lies in bands of this many rows, each column by column, so that a cache line holds a patch of the map."""
-LOG_SPAN = 50.0
 
 
 class Arrays(NamedTuple):
     # The world, which never changes.
     layout: Array  # [M, 4] where a map's cells and lattice points start, and the lengths of their rows
     cell_size: Array  # [M]
-    squares: Array  # [4, cells]
+    squares: Array  # [quadrants * cells]
     clearance: Array  # [lattice points]
     node_at: Array  # [lattice points] an index into a field, or -1
     fields: Array  # [goals * nodes] geodesic distances, inf where there is no path
     route: Array  # [E, 5] start and goal
     setting: Array  # [E, 2] the map, and where the goal's field starts
     rays: Array  # [rays, 2] the cosine and sine of each ray's angle to the heading
-    probes: Array  # [probes, 3] where the trail is read
+    probes: Array  # [3, probes] where the trail is read
     # The state, which is always finite.
     episode: Array  # [N]
     begun: Array  # [N] episodes so far
@@ -55,8 +49,9 @@ class Arrays(NamedTuple):
     stepped: Array  # [N, 2] the episode and time of the last step, which outlive a reset
     streams: Array
     # Room for the scan to work in.
-    flight: Array  # [N, rays, 5] each ray's direction, how far it has run, and its run across a cell on each axis
-    flying: Array  # [N, rays] the rays that have not ended
+    flight: Array  # [N, rows, rays]
+    square_at: Array  # [N, rays] an index into `squares`
+    side: Array  # [N, rays]
     # The contract.
     action: Array
     observation: Array
@@ -166,20 +161,6 @@ def slide(s: Arrays, o: Constants, m: int, x: float, y: float, heading: float) -
     return x, y
 
 
-def jump(s: Arrays, e: int, ray: int, first: int, columns: int, x: float, y: float) -> bool:
-    """Move a ray from (x, y) on through the free square ahead of it. False if it is in a wall.
-
-    Lengths are in cells, on the map whose cells start at `first`.
-    """
-    dx, dy, run = s.flight[e, ray, X], s.flight[e, ray, Y], s.flight[e, ray, RUN]
-    left, down, column, row = int(dx < 0), int(dy < 0), int(x + run * dx), int(y + run * dy)
-    side = int(s.squares[left + 2 * down, first + ((row >> BAND_BITS) * columns + column) * BAND + (row & BAND - 1)])
-    to_x = (side + (1 - 2 * left) * (column + left - x)) * s.flight[e, ray, RUN_PER_X]
-    to_y = (side + (1 - 2 * down) * (row + down - y)) * s.flight[e, ray, RUN_PER_Y]
-    s.flight[e, ray, RUN] = max(run, min(to_x, to_y)) + PAST_THE_EDGE if side else run
-    return side > 0
-
-
 def begin(s: Arrays, o: Constants, e: int) -> None:
     """Evaluation deals the episodes out in turn, so that it repeats none before it has played all."""
     episodes = s.route.shape[0]
@@ -248,33 +229,6 @@ def observe(s: Arrays, o: Constants, e: int) -> None:
     s.observation[e, 0, BEARING_SIN] = math.sin(bearing)
     s.observation[e, 0, LOG_DISTANCE] = math.log(1 + distance)
     s.observation[e, 0, NEARNESS] = math.exp(-distance / STRIDE)
-
-
-def scan(s: Arrays, o: Constants, e: int) -> None:
-    """The rays take their jumps in turn, not one ray after another, so that their waits for memory overlap."""
-    m, rays = s.setting[s.episode[e], MAP], s.rays.shape[0]
-    first, columns, cell_size = s.layout[m, FIRST_CELL], s.layout[m, CELL_COLUMNS], s.cell_size[m]
-    x, y, limit = s.pose[e, X] / cell_size, s.pose[e, Y] / cell_size, o.max_depth / cell_size
-    cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
-    for ray in range(rays):
-        s.flying[e, ray] = ray
-        dx, dy = cos * s.rays[ray, X] - sin * s.rays[ray, Y], sin * s.rays[ray, X] + cos * s.rays[ray, Y]
-        s.flight[e, ray, X], s.flight[e, ray, Y], s.flight[e, ray, RUN] = dx, dy, 0.0
-        # Along an axis this would be inf, and 0 * inf is NaN.
-        s.flight[e, ray, RUN_PER_X], s.flight[e, ray, RUN_PER_Y] = 1 / max(abs(dx), 1e-12), 1 / max(abs(dy), 1e-12)
-    flying = rays
-    while flying:
-        still = 0
-        for i in range(flying):
-            ray = s.flying[e, still] = s.flying[e, i]
-            still += int(jump(s, e, ray, first, columns, x, y)) & int(s.flight[e, ray, RUN] < limit)
-        flying = still
-    for ray in range(rays):
-        depth = min(s.flight[e, ray, RUN] / limit, 1.0)
-        s.observation[e, 0, DEPTH + ray] = 1 + LOG_SPAN * depth if o.log_depth else depth
-    if o.log_depth:  # Read back as float32, whose logarithm is quicker.
-        for i in range(DEPTH, DEPTH + rays):
-            s.observation[e, 0, i] = min(math.log(s.observation[e, 0, i]) * (1 / math.log(1 + LOG_SPAN)), 1.0)
 
 
 def follow(s: Arrays, o: Constants, e: int) -> None:

@@ -12,7 +12,7 @@ from scipy import ndimage
 from surefoot.errors import UsageError
 from surefoot.tasks.pointnav import grids
 from surefoot.tasks.pointnav.maps import FloorPlan
-from surefoot.tasks.pointnav.rules import BAND
+from surefoot.tasks.pointnav.scan import in_bands
 
 MAX_SPACING = 0.1
 MAX_NODES = 30_000_000
@@ -41,7 +41,7 @@ class Terrain:
                 f"{MAX_NODES * spacing**2:,.0f} square metres. Crop it, or check its resolution or env.cell_size."
             )
         squares = grids.free_squares(plan.free)
-        self.squares = _in_bands(squares)
+        self.squares = in_bands(squares)
         self.clearance = np.empty([math.ceil(side / spacing) + 1 for side in self.size[::-1]], np.float32)
         """Metres from each lattice point to a wall. The agent may stand where it interpolates to its radius."""
         limit = agent_radius + 2 * spacing
@@ -114,12 +114,6 @@ class Terrain:
         sources = self.walkable.ravel()[corners]
         start = np.linalg.norm(offsets[sources], axis=1)
         return grids.distances(self.walkable, corners[sources], start, any_angle=True)[self.walkable] * self.spacing
-
-
-def _in_bands(squares: np.ndarray) -> np.ndarray:
-    """[4, cells] as the depth scan reads it, from [rows, columns, 4]."""
-    padded = np.pad(squares, [(0, -len(squares) % BAND), (0, 0), (0, 0)])
-    return padded.reshape(-1, BAND, *squares.shape[1:]).transpose(3, 0, 2, 1).reshape(4, -1)
 
 
 def _without_pinches(walkable: np.ndarray) -> np.ndarray:

@@ -12,16 +12,17 @@ from surefoot.tasks.pointnav.rules import HEADING, Arrays, Constants, X, Y
 
 STEPS_PER_CRUMB = 4
 CRUMBS = 128
-REACH = 2
+AHEAD, LEFT, FALLOFF = range(3)
 PROBES = np.array(
-    [(0.0, 0.0, 0.7)]
+    [(0.0, 0.0, 0.7**-2)]
     + [
-        (distance * math.cos(k * math.tau / 8), distance * math.sin(k * math.tau / 8), reach)
+        (distance * math.cos(k * math.tau / 8), distance * math.sin(k * math.tau / 8), reach**-2)
         for distance, reach in ((1.0, 0.8), (2.5, 1.5))
         for k in range(8)
     ]
 )
-"""Metres ahead of the agent, metres to its left, and the distance within which a crumb counts."""
+"""Metres ahead of the agent, metres to its left, and 1 / the square of the distance within which a crumb counts."""
+FURTHEST = max(math.hypot(ahead, left) + falloff**-0.5 for ahead, left, falloff in PROBES.tolist())
 
 
 def sense_trail(s: Arrays, o: Constants, e: int) -> None:
@@ -30,15 +31,16 @@ def sense_trail(s: Arrays, o: Constants, e: int) -> None:
     if s.time[e] % STEPS_PER_CRUMB == 0:
         s.crumbs[e, dropped % CRUMBS, X], s.crumbs[e, dropped % CRUMBS, Y] = x, y
     cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
-    probes = s.probes.shape[0]
-    first = s.observation.shape[2] - probes
+    probes = s.probes.shape[1]
+    first = max(s.observation.shape[2] - probes, 0)  # Loops compile to vector instructions if no index can be negative.
     for probe in range(probes):
-        probe_x = x + cos * s.probes[probe, X] - sin * s.probes[probe, Y]
-        probe_y = y + sin * s.probes[probe, X] + cos * s.probes[probe, Y]
-        falloff, found = 1 / s.probes[probe, REACH] ** 2, 0.0
-        for crumb in range(min(dropped + 1, CRUMBS)):
-            dx, dy = s.crumbs[e, crumb, X] - probe_x, s.crumbs[e, crumb, Y] - probe_y
-            found += max(1 - falloff * (dx * dx + dy * dy), 0.0)
-        s.observation[e, 0, first + probe] = 1 + found
+        s.observation[e, 0, first + probe] = 1.0
+    for crumb in range(min(dropped + 1, CRUMBS)):
+        dx, dy = s.crumbs[e, crumb, X] - x, s.crumbs[e, crumb, Y] - y
+        if dx * dx + dy * dy < FURTHEST**2:
+            ahead, left = cos * dx + sin * dy, cos * dy - sin * dx
+            for probe in range(probes):
+                square = (ahead - s.probes[AHEAD, probe]) ** 2 + (left - s.probes[LEFT, probe]) ** 2
+                s.observation[e, 0, first + probe] += max(1 - s.probes[FALLOFF, probe] * square, 0.0)
     for i in range(first, first + probes):  # Read back as float32, whose logarithm is quicker.
         s.observation[e, 0, i] = math.log(s.observation[e, 0, i])
