@@ -1,5 +1,6 @@
 """The `surefoot` command. Each subcommand is one thin file that imports its heavy parts only when it runs."""
 
+import os
 import sys
 
 import typer
@@ -22,6 +23,10 @@ from surefoot.cli import (
 )
 from surefoot.errors import SurefootError
 
+SPINS = 3000
+"""How long torch's idle threads spin before they sleep. At GNU OpenMP's own 300,000, one other busy process on their
+cores makes training about eight times slower."""
+
 # Rich would double the time that --help takes.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
@@ -42,11 +47,15 @@ app.command(short_help="Explain a setting, a cause or a preset.")(explain.explai
 
 
 @app.callback(invoke_without_command=True)
-def _options(version: bool = typer.Option(False, "--version", help="Print the version and exit.")) -> None:
+def _options(
+    context: typer.Context, version: bool = typer.Option(False, "--version", help="Print the version and exit.")
+) -> None:
     """Fast reinforcement learning that does not lose a run to a bad number."""
     if version:
         print(__version__)
         raise typer.Exit
+    if context.invoked_subcommand != "watch" and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))  # Read once, when torch is imported.
 
 
 def main() -> None:
