@@ -77,10 +77,10 @@ def test_a_bad_override_is_refused_by_name(word, complaint):
     assert len(str(error.value).splitlines()) == 1
 
 
-def test_a_limit_drops_the_presets_others_but_not_its_schedule():
-    preset, timed, counted = settings("tag"), settings("tag", "minutes=1"), settings("tag", "steps=7", "minutes=1")
-    assert (timed.steps, timed.minutes, timed.schedule_steps) == (None, 1, preset.steps)
-    assert (counted.steps, counted.minutes, counted.schedule_steps) == (7, 1, 7)
+def test_a_limit_drops_the_presets_others():
+    timed, counted = settings("tag", "minutes=1"), settings("tag", "steps=7", "minutes=1")
+    assert (timed.steps, timed.minutes, timed.schedule_steps) == (None, 1, None)
+    assert (counted.steps, counted.minutes, counted.schedule_steps) == (7, 1, None)
     assert settings("tag", "steps=null").steps is None
 
 

@@ -65,7 +65,7 @@ def test_steps_are_those_of_the_learning_agents(write, tmp_path, self_play, step
 
 def test_overrides_win_and_more_envs_keep_the_buffers_size(write):
     config = sources.configure(write(), {"num_envs": 16, "algorithm.gamma": 0.5, "minutes": 1})
-    assert (config.rollout_steps, config.algorithm.gamma, config.steps, config.schedule_steps) == (2, 0.5, None, 128)
+    assert (config.rollout_steps, config.algorithm.gamma, config.steps, config.schedule_steps) == (2, 0.5, None, None)
 
 
 def test_every_learning_key_is_mapped(write):

@@ -110,7 +110,6 @@ def _family(values: Layer) -> str | None:
 def combine(layers: list[Layer]) -> Config:
     """The settings that result from `layers`, lowest first."""
     values: Layer = {"algorithm": {"name": "ppo"}}
-    horizon = Config.model_fields["steps"].default
     for above in layers:
         if any(above.get(limit) is not None for limit in LIMITS):
             values |= dict.fromkeys(LIMITS)
@@ -118,6 +117,4 @@ def combine(layers: list[Layer]) -> Config:
             # PPO's many passes over a rollout would be wrong for A2C and REINFORCE, which do not correct for them.
             values = merge(values, _FAMILY_DEFAULTS[str(family)])
         values = merge(values, above)
-        horizon = above.get("schedule_steps") or above.get("steps") or horizon
-    validate(Config, values)  # First without the horizon, so that a bad `steps` is refused under its own name.
-    return validate(Config, {**values, "schedule_steps": horizon})
+    return validate(Config, values)

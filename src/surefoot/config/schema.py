@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole, describe
 from surefoot.config.games import Search, SelfPlay
+from surefoot.config.guard import Guard
 from surefoot.config.parameters import Lessons
 
 FORMAT = 1
@@ -38,9 +39,9 @@ Width = Annotated[Count, Field(le=MAX_WIDTH)]
 
 
 class Decay(Settings):
-    learning_rate: Share = Field(0.05, description="Share of the learning rate that is left at `schedule_steps`.")
-    clip_range: Share = Field(1.0, description="Share of the clip range that is left at `schedule_steps`.")
-    entropy_coef: Share = Field(1.0, description="Share of the entropy bonus that is left at `schedule_steps`.")
+    learning_rate: Share = Field(0.05, description="Share of the learning rate that is left at the end.")
+    clip_range: Share = Field(1.0, description="Share of the clip range that is left at the end.")
+    entropy_coef: Share = Field(1.0, description="Share of the entropy bonus that is left at the end.")
 
 
 class Algorithm(Settings):
@@ -143,14 +144,6 @@ class Checkpointing(Settings):
     keep: Count = Field(3, description="How many of the latest are kept, besides the best.")
 
 
-class Guard(Settings):
-    enabled: bool = Field(True, description="If false, only checkpoints are verified.")
-    on_fault: Literal["recover", "stop"] = Field("recover", description="`stop` ends the run at the first fault.")
-    fault_reward: float | None = Field(None, description="If set, an env fault ends its episode with this reward.")
-    max_fault_rate: Share = Field(0.05, description="Stop when envs fail on more than this share of recent steps.")
-    max_failed_updates: Count = Field(5, description="Stop after this many failed updates in a row.")
-
-
 class RankSettings(Settings):
     cut_stragglers: Share | None = Field(
         None, gt=0, description="Once this share of the ranks has finished a rollout, the others cut theirs short."
@@ -183,7 +176,7 @@ class Config(Settings):
     minutes: Positive | None = Field(None, description="Stop after this long in all, start-up and compilation apart.")
     target_return: float | None = Field(None, description="Stop once the last 100 episodes average this return.")
     schedule_steps: Count | None = Field(
-        None, description="Steps over which `algorithm.decay` acts; by default `steps`."
+        None, description="Steps over which `algorithm.decay` acts; by default the whole run."
     )
     seed: Whole = Field(0, lt=2**63, description="Seeds the networks, the sampling and the envs.")
     device: Annotated[str, AfterValidator(_device)] = Field("cpu", description="cpu, cuda, cuda:N or mps.")

@@ -80,6 +80,26 @@ class Setup:
     threads: int = 1
     evaluation: bool = False
     """True when the env scores a policy: use held-out levels and no reward shaping."""
+    needs_state: bool = False
+    """Whether anything will read `BatchEnv.state`."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A fault of one env that leaves no trace in the arrays: it raised, or gave a value that they cannot hold."""
+
+    env: int
+    cause: str
+    """`env-error` for an exception, or else `bad-observation`, `bad-reward` or `empty-action-mask`."""
+    message: str
+    """Without the env's number or a full stop, such as "step() raised ValueError: math domain error"."""
+    in_reset: bool = False
+    """It arose at the start of an episode, so the step before it is sound."""
+    harmless: bool = False
+    """The value was stored as it came, as one beyond the bounds of a Box is. It is reported, and nothing is cut."""
+    line: tuple[str, int] | None = None
+    """The file and line in the user's code."""
+    traceback: str = ""
 
 
 @dataclass(frozen=True)
@@ -127,6 +147,13 @@ class BatchEnv(ABC):
         self.final_state: Array = self.zeros(state_size) if state_size else None
         self.winner: Array = self.zeros(dtype=np.int64) if names_winner else None
         """[N] the winning team or DRAW, read where an episode ended. Without it the higher return wins."""
+        self.failures: list[Failure] = []
+        """The guard takes these out after each `step` and `reset`, then cuts and resets the envs that they name."""
+        self.score: Array = None
+        """[N] float64, read where an episode ended: its return in the env's own reward, if a wrapper changes that.
+
+        NaN means that the ending is not that of a whole episode, as when only a life was lost.
+        """
         for group in self.groups:
             self.allocate(group)
 

@@ -100,6 +100,10 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         write_atomically(self.path / CONFIG, [to_yaml(config.model_dump(mode="json")).encode()])
 
+    def settings_record(self, config: Config) -> dict[str, Any]:
+        """What a checkpoint's record keeps of the settings."""
+        return {}
+
     def write_summary(self, fields: dict[str, Any]) -> dict[str, Any]:
         libraries = {name: metadata.version(name) for name in ("torch", "numpy", "numba", "gymnasium")}
         versions = {"surefoot": __version__, "python": platform.python_version(), **libraries}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.config import references
+from surefoot.config.layers import LIMITS
 from surefoot.config.schema import Config
 from surefoot.envs.game import GameFound
 from surefoot.errors import UsageError
@@ -89,8 +90,7 @@ def _start(
         stored = sources.configure(folder.path / CONFIG, {})
         if sources.is_game(stored):
             config = sources.configure(source, settings, game=True)
-        if "schedule_steps" not in settings:
-            config.schedule_steps = stored.schedule_steps
+        config.schedule_steps = config.schedule_steps or _kept_schedule(stored, config)
         return _go_on(folder, config, stored, audience)
     folder.require_free(force)
     with contextlib.ExitStack() as stack:
@@ -111,10 +111,20 @@ def go_on(run: Folder, settings: Mapping[str, Any], audience: Audience) -> Run:
     folder = RunFolder(Path(run))
     folder.require_run()
     stored = sources.configure(folder.path / CONFIG, {})
-    kept: dict[str, Any] = {"schedule_steps": stored.schedule_steps}
+    kept: dict[str, Any] = {}
     if settings.get("workers", stored.workers) != stored.workers:
         kept["threads"] = None  # The cores are shared out again.
-    return _go_on(folder, sources.configure(folder.path / CONFIG, {**kept, **settings}), stored, audience)
+    config = sources.configure(folder.path / CONFIG, {**kept, **settings})
+    if "schedule_steps" not in settings:
+        config.schedule_steps = _kept_schedule(stored, config)
+    return _go_on(folder, config, stored, audience)
+
+
+def _kept_schedule(stored: Config, config: Config) -> int | None:
+    """The run's `schedule_steps`, unless its new limits may take it past them, to train on at the floor."""
+    same_limits = all(getattr(stored, limit) == getattr(config, limit) for limit in LIMITS)
+    ends_in_time = config.steps is not None and config.steps <= (stored.schedule_steps or 0)
+    return stored.schedule_steps if same_limits or ends_in_time else None
 
 
 def _go_on(folder: RunFolder, config: Config, stored: Config, audience: Audience) -> Run:

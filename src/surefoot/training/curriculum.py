@@ -83,7 +83,7 @@ class Curriculum:
         if len(place["returns"]) < goal.episodes:
             return False
         if goal.measure == "progress":
-            return self._step / (self._config.schedule_steps or 1) > goal.threshold
+            return self._step / (self._config.schedule_steps or self._config.steps or 10**6) > goal.threshold
         if not len(returns):
             return False
         mean = fmean(place["returns"])

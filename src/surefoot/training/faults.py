@@ -10,7 +10,7 @@ from typing import NoReturn, Protocol
 import torch
 from torch import Tensor
 
-from surefoot.config.schema import Guard
+from surefoot.config.guard import Guard
 from surefoot.errors import NumericalFault
 from surefoot.guard.causes import WARNINGS
 from surefoot.guard.incidents import Incident, IncidentLog, render

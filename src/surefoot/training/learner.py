@@ -67,7 +67,7 @@ class Learner:
         self._buffers = [(name, policy.get_submodule(owner), attribute) for name, owner, attribute in paths]
 
     def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
-        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or 1
+        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or self._config.steps or 10**6
         values = {
             "learning_rate": scheduled(self._learning_rate, step, horizon, algorithm.decay.learning_rate),
             "clip_range": scheduled(algorithm.clip_range, step, horizon, algorithm.decay.clip_range),

@@ -110,9 +110,10 @@ class Recorder:
             "trainer": self._trainer.state_dict(),
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
-            "env": config.model_dump(mode="json", include={"source", "env", "num_envs", "workers"}),
+            "env": sources.env_record(config),
         }
         details = {"score": self._score(), "metrics_bytes": self._metrics.size, **self._trainer.description()}
+        details |= self._folder.settings_record(config)
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
         self._folder.checkpoints.prune(config.checkpoint.keep)
         self._saved_at = time.monotonic()

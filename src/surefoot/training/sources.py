@@ -98,6 +98,11 @@ def require_envs_for_workers(config: Config) -> None:
         raise UsageError(f"num_envs={config.num_envs} is the total, and too few for workers={config.workers}.")
 
 
+def env_record(config: Config) -> dict[str, Any]:
+    """The settings that decide the episodes under way, as a checkpoint keeps them."""
+    return config.model_dump(mode="json", include={"source", "env", "num_envs", "workers"})
+
+
 def plays_as_stored(config: Config, state: Mapping[str, Any]) -> bool:
     """Whether the episodes in a checkpoint's `state` can go on under these settings."""
     return state["env"] == config.model_dump(mode="json", include=set(state["env"]))
@@ -130,7 +135,8 @@ def make_game(config: Config) -> Game:
 
 def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation: bool = False) -> BatchEnv:
     require_device(config.device)
-    setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation)
+    needs_state = config.algorithm.name == "mappo" and not evaluation
+    setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation, needs_state)
     if config.source in tasks.presets():
         from surefoot.envs.compiled import CompiledEnv
 

@@ -47,7 +47,7 @@ class BoardLearner:
         self._coefficients: dict[str, float] = {}
 
     def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
-        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or 1
+        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or self._config.steps or 10**6
         rate = scheduled(algorithm.learning_rate, step, horizon, algorithm.decay.learning_rate) * learning_rate_scale
         weights = {"value_coef": scheduled(algorithm.value_coef, step, horizon)}
         self._coefficients = {"learning_rate": rate, "ownership_coef": self._config.selfplay.ownership_coef, **weights}
