@@ -4,7 +4,7 @@ from PIL import Image
 
 from surefoot.errors import UsageError
 from surefoot.tasks.pointnav.maps import find_maps, read_map
-from tests.tasks.pointnav.worlds import make, ros_map
+from tests.tasks.pointnav.worlds import episode, episode_file, make, ros_map
 
 GREY = np.array([[254, 0, 205], [255, 100, 210]], np.uint8)
 FREE = [[True, False, True], [True, False, False]]  # Bottom row first. 205 is unknown, and 210 is free.
@@ -53,8 +53,73 @@ def test_negate_swaps_black_and_white(tmp_path, negate):
 
 def test_the_threshold_and_the_raw_mode_decide_what_is_free(tmp_path):
     Image.fromarray(GREY).save(tmp_path / "map.png")
-    assert read(tmp_path, "map.png", text=YAML.replace("0.196", "0.25")).free[1].tolist() == [True, False, True]
+    assert read(tmp_path, "map.png", text=YAML.replace("0.196", "0.62")).free.tolist() == [[True] * 3, FREE[1]]
     assert read(tmp_path, "map.png", text=YAML + "mode: raw\n").free.tolist() == [[False] * 3, [False, True, False]]
+
+
+@pytest.mark.parametrize("ending", ["pgm", "png", "rgba.png", "16.png", "bmp", "jpg"])
+@pytest.mark.parametrize("mode", ["trinary", "Trinary", "SCALE"])
+@pytest.mark.parametrize("negate", [0, 1])
+def test_the_unknown_grey_is_never_floor(tmp_path, ending, mode, negate):
+    grey = np.kron([[254, 0, 205]], np.ones((8, 8))).astype(np.uint8)
+    grey = 255 - grey if negate else grey
+    image = Image.fromarray(grey.astype(np.uint16) * 257 if ending == "16.png" else grey)
+    (image.convert("RGBA") if ending == "rgba.png" else image).save(tmp_path / f"map.{ending}")
+    for threshold in ("0.196", "0.25", "0.6"):
+        plan = read(tmp_path, f"map.{ending}", negate, YAML.replace("0.196", threshold) + f"mode: {mode}\n")
+        assert plan.free.tolist() == [[True] * 8 + [False] * 16] * 8
+
+
+def test_only_the_trinary_mode_averages_the_alpha_in(tmp_path):
+    pixels = [[(255, 254), (255, 128), (255, 20), (205, 254), (200, 255)]]
+    Image.fromarray(np.array(pixels, np.uint8)).save(tmp_path / "map.png")
+    assert read(tmp_path, "map.png").free.tolist() == [[True, True, False, False, False]]
+    assert not read(tmp_path, "map.png", text=YAML + "mode: scale\n").free.any()
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        "/home/robot/maps/map.png",
+        r"C:\Users\Ann\maps\Map.PNG",
+        r"\\server\share\map.png",
+        "~/maps/map.png",
+        "../maps/map.png",
+        "package://nav/maps/map.png",
+        r"Images\other.png",
+        "/home/robot/images/other.png",
+    ],
+)
+def test_an_image_path_from_another_machine_finds_the_file_here(tmp_path, image):
+    (tmp_path / "images").mkdir()
+    for name, grey in {"map.png": GREY, "images/other.png": GREY, "other.png": 255 - GREY}.items():
+        Image.fromarray(grey).save(tmp_path / name)
+    assert read(tmp_path, image).free.tolist() == FREE
+
+
+def test_the_maps_of_a_folder_that_cannot_be_played_are_named_and_left_out(tmp_path):
+    ros_map(tmp_path)
+    ros_map(tmp_path, np.ones((20, 20), bool), name="cupboard")
+    ros_map(tmp_path, np.zeros((20, 20), bool), name="mask")
+    files = {"lost.yaml": YAML.format("gone.pgm", 0), "torn.yaml": "image: [a", "linker.map": "Memory map"}
+    files |= {"launch.yaml": "{% if sim %}", "several.yml": "a: 1\n---\nb: 2", "deep.yaml": "[" * 900}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    env = make(maps=tmp_path)
+    assert [plan.name for plan in env.plans] == ["house.yaml"]
+    assert [line.split()[1] for line in env.left_out] == [
+        "cupboard.yaml",
+        "linker.map",
+        "lost.yaml",
+        "mask.yaml",
+        "torn.yaml",
+    ]
+    listed = episode_file(tmp_path, episode("a", (1, 1), (3, 3)), episode("b", (1, 1), (3, 3), scene="lost.glb"))
+    env = make(episodes=listed)
+    assert (env.ids.tolist(), [line.partition(":")[0] for line in env.left_out]) == (["a"], ["episode b on lost.yaml"])
+    (tmp_path / "house.pgm").unlink()
+    with pytest.raises(UsageError, match=r"None of the 6 maps .*\n  map cupboard.yaml is left out: .* no room"):
+        make(maps=tmp_path)
 
 
 def test_the_image_is_found_from_a_yaml_file_saved_on_windows(tmp_path):
@@ -92,6 +157,8 @@ def test_a_folder_gives_its_maps_and_not_its_other_files(tmp_path):
         ({"a.yaml": "image: a.pgm\nresolution: -1\n"}, "resolution=-1"),
         ({"a.yaml": "image: a.pgm\n"}, "resolution: Field required"),
         ({"a.yaml": "image: [a\n"}, "a.yaml as a ROS map"),
+        ({"a.yaml": "image: &a [*a]\n"}, "lies inside"),
+        ({"a.yaml": YAML.format("a.pgm", 0), "a.pgm": "%!PS-Adobe-3.0 EPSF-3.0\n"}, "is no PGM"),
         ({"a.map": GRID.replace("height 2", "height 3")}, "height 3, but it has 2 rows"),
         ({"a.map": GRID.replace("SWO.", "SWO")}, "row 2 has 3 cells"),
         ({"a.map": GRID.replace("SWO.", "SW#.")}, "row 2 has '#'"),

@@ -52,7 +52,7 @@ class PointNav(CompiledEnv):
         self.step_phases, self.reset_phases = (rules.act, *senses), (rules.begin, *senses)
         world = World(options, setup)
         self.left_out = world.left_out
-        """A line for each episode of a file that is not played, with its id and the reason."""
+        """A line for each map of a folder, and each episode of a file, that is not played, with the reason."""
         self.plans = [terrain.plan for terrain in world.terrains]
         # Shuffled, so that the first few episodes of an evaluation are a fair sample of all.
         order = world.rng.permutation(sum(len(some.ids) for some in world.episodes))

@@ -44,14 +44,19 @@ class Episodes:
         self.start, self.goal, self.ids = self.start[mask], self.goal[mask], self.ids[mask]
 
 
-def draw_goals(terrain: Terrain, count: int, rng: np.random.Generator) -> np.ndarray:
+def goal_nodes(terrain: Terrain) -> np.ndarray:
+    """Where a goal may be drawn."""
     nodes = terrain.on_large_islands()
     if not len(nodes):
         raise UsageError(
             f"{terrain.plan.name} has no room for an episode: no area that an agent of radius {terrain.agent_radius} m "
             "can walk is 3 m across. Check env.agent_radius, and the map's resolution or env.cell_size."
         )
-    return terrain.position(rng.choice(nodes, count))
+    return nodes
+
+
+def draw_goals(terrain: Terrain, count: int, rng: np.random.Generator) -> np.ndarray:
+    return terrain.position(rng.choice(goal_nodes(terrain), count))
 
 
 def draw_starts(

@@ -2,21 +2,20 @@
 
 import contextlib
 import math
-import warnings
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import yaml
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
 
-from surefoot.config.fields import Positive, Share, validate
+from surefoot.config.bounded_yaml import Bounded
+from surefoot.config.fields import validate
 from surefoot.errors import UsageError
+from surefoot.tasks.pointnav.ros_images import RosMap, find_image, free_cells, refuse_too_large
 
-MAX_CELLS = 8192 * 8192
 MAX_YAML_BYTES = 100_000
 ROS_SUFFIXES = (".yaml", ".yml")
 PASSABLE, BLOCKED = b".GS", b"@OTW"
@@ -57,7 +56,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn whatever is wrong with a user's file into a UsageError that names it."""
     try:
         yield
-    except (OSError, EOFError, ValueError, UsageError, yaml.YAMLError) as error:
+    except RecursionError:
+        raise UsageError(f"Cannot read {path} as {kind}: it is nested too deeply.") from None
+    # Pillow reports some damage as a SyntaxError.
+    except (OSError, EOFError, SyntaxError, ValueError, UsageError, yaml.YAMLError) as error:
         raise UsageError(f"Cannot read {path} as {kind}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -77,8 +79,12 @@ def find_maps(path: Path) -> list[Path]:
 def _names_an_image(path: Path) -> bool:
     if path.suffix.lower() not in ROS_SUFFIXES:
         return False
-    with reading(path, "a ROS map"):
+    try:
         return "image" in _read_yaml(path)
+    except OSError:
+        return True  # It may be a map, and reading it will say what is wrong.
+    except yaml.YAMLError:  # A damaged map, or another program's template.
+        return bool(re.search(rb"(?m)^\W*(image|resolution):", path.read_bytes()))
 
 
 def read_map(path: Path, movingai_cell_size: float) -> FloorPlan:
@@ -89,29 +95,14 @@ def read_map(path: Path, movingai_cell_size: float) -> FloorPlan:
     raise UsageError(f"{path} is not a map. Give a ROS map's .yaml file, or a MovingAI .map or .scen file.")
 
 
-def _refuse_too_large(width: int, height: int) -> None:
-    if width * height > MAX_CELLS:
-        raise UsageError(f"it has {width} x {height} cells, and the limit is {MAX_CELLS:,}. Crop it or scale it down.")
-
-
-class RosMap(BaseModel):
-    """The YAML file of ROS's map_server, with the thresholds that its map_saver writes as defaults."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    image: str
-    resolution: Positive = Field(ge=0.001)
-    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    negate: bool = False
-    occupied_thresh: Share = 0.65
-    free_thresh: Share = 0.196
-    mode: Literal["trinary", "scale", "raw"] = "trinary"
+class _Loader(Bounded, yaml.BaseLoader):
+    """All values are text, so the tags of other programs do no harm."""
 
 
 def _read_yaml(path: Path) -> dict:
     if path.stat().st_size > MAX_YAML_BYTES:
         return {}
-    values = yaml.load(path.read_bytes(), yaml.BaseLoader)  # All text, so the tags of other programs do no harm.
+    values = yaml.load(path.read_bytes(), _Loader)
     return values if isinstance(values, dict) else {}
 
 
@@ -121,29 +112,10 @@ def read_ros(path: Path) -> FloorPlan:
         if "image" not in values:
             raise UsageError("it names no image.")
         ros = validate(RosMap, values)
-    with reading(path.parent / ros.image, f"the image of {path.name}"):
-        grey, opaque = _read_image(path.parent / ros.image)
-    # One verdict for each grey level, in thirds, so that no array of floats is as large as the image.
-    level = np.arange(3 * 255 + 1) / 3
-    occupancy = level / 100 if ros.mode == "raw" else (level if ros.negate else 255 - level) / 255
-    free = ((occupancy < ros.free_thresh) & (occupancy <= ros.occupied_thresh))[grey] & opaque
+        image = find_image(ros.image, path.parent)
+    with reading(image, f"the image of {path.name}"):
+        free = free_cells(image, ros)
     return FloorPlan(path.name, free[::-1], ros.resolution, ros.origin)
-
-
-def _read_image(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of the three colours, 0 to 765, and where the image is opaque. Both are [rows, columns]."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit is lower.
-        try:
-            image = Image.open(path)
-        except Image.DecompressionBombError:
-            raise UsageError(f"it has over {MAX_CELLS:,} cells, the limit. Crop it or scale it down.") from None
-    with image:
-        _refuse_too_large(*image.size)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip.
-            return np.asarray(image).astype(np.uint16) // 257 * 3, np.array(True)
-        pixels = np.asarray(image.convert("RGBA"))
-    return pixels[..., :3].sum(axis=-1, dtype=np.uint16), pixels[..., 3] == 255
 
 
 def write_ros(plan: FloorPlan, path: Path) -> None:
@@ -161,7 +133,7 @@ def read_movingai(path: Path, cell_size: float) -> FloorPlan:
         if header.keys() != {"type", "height", "width", "map"}:
             raise UsageError("it should start with the lines type, height, width and map.")
         width, height = int(header["width"]), int(header["height"])
-        _refuse_too_large(width, height)
+        refuse_too_large(width, height)
         rows = [line.encode() for line in lines]
         if len(rows) != height:
             raise UsageError(f"its header says height {height}, but it has {len(rows)} rows.")

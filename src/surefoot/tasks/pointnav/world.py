@@ -9,7 +9,7 @@ from surefoot.envs.batch import Setup
 from surefoot.errors import UsageError
 from surefoot.tasks.pointnav import episodes, floor_plans, habitat
 from surefoot.tasks.pointnav.episodes import Episodes, Listed
-from surefoot.tasks.pointnav.maps import FloorPlan, find_maps, read_map
+from surefoot.tasks.pointnav.maps import find_maps, read_map
 from surefoot.tasks.pointnav.options import PointNavOptions
 from surefoot.tasks.pointnav.terrain import Terrain
 
@@ -21,6 +21,10 @@ USUAL_FIELD_BYTES = 250e6
 STARTS_PER_GOAL = 64
 MAX_TERRAIN_BYTES = 1.2e9
 FIELD_TYPE = np.dtype(np.float32)
+
+
+def _on_one_line(error: UsageError) -> str:
+    return " ".join(str(error).split())
 
 
 class World:
@@ -43,14 +47,31 @@ class World:
             sizes = {problem.map: problem.size for problem in problems}
             self._take_listed([problem.as_episode(options.cell_size) for problem in problems], maps, maps.parent, sizes)
         else:
-            for file in find_maps(maps) if maps else ():
-                self._add(read_map(file, options.cell_size))
-            if not maps:
+            if maps:
+                self._take_maps(maps)
+            else:
                 self._generate_plans()
             self._draw_episodes()
 
-    def _add(self, plan: FloorPlan) -> Terrain:
-        terrain = Terrain(plan, self.options.agent_radius)
+    def _take_maps(self, maps: Path) -> None:
+        """A robot's folder also holds masks, test maps and leftovers. They do not keep the rest from being played."""
+        files = find_maps(maps)
+        for file in files:
+            try:
+                terrain = Terrain(read_map(file, self.options.cell_size), self.options.agent_radius)
+                episodes.goal_nodes(terrain)
+            except UsageError as error:
+                if len(files) == 1:
+                    raise
+                self.left_out.append(f"map {file.relative_to(maps)} is left out: {_on_one_line(error)}")
+            else:
+                self._add(terrain)
+        if not self.terrains:
+            raise UsageError(
+                "\n  ".join([f"None of the {len(files)} maps in {maps} can be played.", *self.left_out[:10]])
+            )
+
+    def _add(self, terrain: Terrain) -> Terrain:
         self._terrain_bytes += terrain.squares.nbytes + terrain.clearance.nbytes + terrain.node_at.nbytes
         if self._terrain_bytes > MAX_TERRAIN_BYTES:
             raise UsageError(
@@ -68,7 +89,8 @@ class World:
         for index in range(count):
             rng = np.random.default_rng([index, *key])
             for _ in range(20):  # A wide agent does not fit in every plan.
-                terrain = self._add(floor_plans.generate(f"{name}-{index}", rng))
+                plan = floor_plans.generate(f"{name}-{index}", rng)
+                terrain = self._add(Terrain(plan, self.options.agent_radius))
                 if len(terrain.on_large_islands()):
                     break
                 self.terrains.pop()
@@ -111,12 +133,19 @@ class World:
         for episode in listed:
             by_map.setdefault(files[episode.scene], []).append(episode)
         for map_file, some in by_map.items():
-            plan = read_map(map_file, self.options.cell_size)
+            try:
+                plan = read_map(map_file, self.options.cell_size)
+                terrain = Terrain(plan, self.options.agent_radius)
+            except UsageError as error:
+                if len(by_map) == 1:
+                    raise
+                self.left_out += [f"episode {episode.id} on {map_file.name}: {_on_one_line(error)}" for episode in some]
+                continue
             if sizes and (size := sizes[some[0].scene]) != plan.free.shape[::-1]:
                 raise UsageError(f"{file} is for a map of {size} cells, but {map_file} has {plan.free.shape[::-1]}.")
-            self.episodes.append(self._playable(self._add(plan), some))
+            self.episodes.append(self._playable(self._add(terrain), some))
         self._fit_fields()
-        fields = self._measure([some.goals for some in self.episodes])
+        fields = self._measure([some.goals for some in self.episodes]) if self.terrains else []
         if limit := self.options.max_distance:
             for terrain, kept, field in zip(self.terrains, self.episodes, fields, strict=True):
                 length = field[kept.goal, terrain.settle(kept.start[:, :2])[1]]
