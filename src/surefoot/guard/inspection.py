@@ -5,6 +5,7 @@ import pickle
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 
 from surefoot.errors import UsageError, import_extra
-from surefoot.guard import values
+from surefoot.guard import archives, values
 from surefoot.guard.files import read_tensors
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar", ".zip", ".onnx")
@@ -65,6 +66,7 @@ def _fault(name: str, tensor: Tensor) -> str:
     if tensor.is_meta or tensor.is_quantized or not (tensor.is_floating_point() or tensor.is_complex()):
         return ""
     tensor = tensor.to_sparse_coo().coalesce().values() if tensor.layout is not torch.strided else tensor
+    tensor = _without_repeats(tensor)
     tensor = (
         torch.view_as_real(tensor) if tensor.is_complex() else tensor.float() if tensor.element_size() == 1 else tensor
     )
@@ -76,6 +78,16 @@ def _fault(name: str, tensor: Tensor) -> str:
     index, count = values.first_flaw(tensor)
     kind = f"{tensor[index].item()}".replace("nan", values.NAN)
     return f"{count:,} of {tensor.numel():,} entries are not finite; the first {kind} is at {list(index)}"
+
+
+def _without_repeats(tensor: Tensor) -> Tensor:
+    """A view can show a few stored numbers as trillions. If it shows more than are stored, take those."""
+    stored = tensor.untyped_storage().nbytes() // tensor.element_size()
+    if tensor.numel() <= stored:
+        return tensor
+    sizes = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    tensor = tensor.as_strided(sizes, tensor.stride())
+    return tensor if tensor.numel() <= stored else tensor.as_strided((stored,), (1,), 0)
 
 
 def _tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
@@ -94,20 +106,26 @@ def _tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
             raise UsageError(f"{path} is an archive that has been cut short or damaged.")
         else:
             raise UsageError(f"{path} is not a checkpoint: not safetensors, a torch file, an SB3 archive or ONNX.")
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from error
 
 
 def _archive_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
     with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
+        names, packed, unpacked = archive.namelist(), path.stat().st_size, archives.unpacked_bytes(archive)
+        archives.WEIGHTS.require(path, unpacked, packed)
         if any(name.endswith("/constants.pkl") for name in names):
             raise UsageError(f"{path} is a TorchScript program, and loading it would run it. Save its state_dict().")
         if any(name.endswith("/data.pkl") for name in names):
             yield from values.named_tensors(_load(path, path))
-        for name in names:  # SB3 puts torch files beside a `data` entry, whose pickles are left alone
-            if name.endswith(".pth"):
-                yield from values.named_tensors(_load(io.BytesIO(archive.read(name)), path), name.removesuffix(".pth"))
+        # SB3 puts torch files beside a `data` entry, whose pickles are left alone.
+        for member in (member for member in archive.infolist() if member.filename.endswith(".pth")):
+            file = io.BytesIO(archives.read_member(archive, member))
+            if zipfile.is_zipfile(file):  # A torch file is an archive too.
+                unpacked += max(0, archives.unpacked_bytes(zipfile.ZipFile(file)) - member.file_size)
+                archives.WEIGHTS.require(path, unpacked, packed)
+            file.seek(0)
+            yield from values.named_tensors(_load(file, path), member.filename.removesuffix(".pth"))
 
 
 def _load(source: Path | IO[bytes], path: Path) -> Any:

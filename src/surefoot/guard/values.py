@@ -125,11 +125,17 @@ def graph_nodes(tensor: Tensor, limit: int = 100_000) -> Iterator[Any]:
 
 def named_tensors(tree: Any, prefix: str = "", depth: int = 8) -> Iterator[tuple[str, Tensor]]:
     """Every tensor in nested mappings, sequences and modules, under a dotted name."""
+    return _named_tensors(tree, prefix, depth, {})
+
+
+def _named_tensors(tree: Any, prefix: str, depth: int, seen: dict[int, Any]) -> Iterator[tuple[str, Tensor]]:
+    """Each container is entered once: a small pickle can repeat one so often that the walk would never end."""
     if isinstance(tree, Tensor):
         yield prefix, tree
     elif isinstance(tree, torch.nn.Module):
-        yield from named_tensors({**dict(tree.named_parameters()), **dict(tree.named_buffers())}, prefix, depth)
-    elif depth and isinstance(tree, Mapping | list | tuple):
+        yield from _named_tensors({**dict(tree.named_parameters()), **dict(tree.named_buffers())}, prefix, depth, seen)
+    elif depth and isinstance(tree, Mapping | list | tuple) and id(tree) not in seen:
+        seen[id(tree)] = tree
         for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             if not isinstance(item, float | int | str):
-                yield from named_tensors(item, f"{prefix}.{key}" if prefix else str(key), depth - 1)
+                yield from _named_tensors(item, f"{prefix}.{key}" if prefix else str(key), depth - 1, seen)

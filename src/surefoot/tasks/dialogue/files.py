@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import UsageError
+from surefoot.guard import archives
 
 MAX_DATABASE_BYTES, MAX_SPLIT_BYTES = 20_000_000, 600_000_000
 
@@ -41,4 +42,5 @@ def _read(path: Path, limit: int) -> bytes:
             raise UsageError(f"{path} should hold one .json file, but holds {len(members)}.")
         if members[0].file_size > limit:
             raise too_large
-        return archive.read(members[0])
+        archives.TEXT.require(path, members[0].file_size, path.stat().st_size)
+        return archives.read_member(archive, members[0])

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from surefoot.config.fields import validate
 from surefoot.errors import UsageError
+from surefoot.guard import archives
 from surefoot.tasks.pointnav.episodes import MAX_EPISODES, Listed
 from surefoot.tasks.pointnav.maps import reading
 
@@ -65,12 +66,14 @@ def read_episodes(path: Path) -> list[Listed]:
 
 def _read_file(path: Path) -> tuple[list[Listed], str]:
     with reading(path, "Habitat episodes"), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        packed = path.stat().st_size
         try:
-            text = file.read(MAX_BYTES + 1)
+            text = file.read(min(MAX_BYTES, archives.TEXT.most_bytes(packed)) + 1)
         except zlib.error as error:
             raise UsageError(f"it is damaged ({error}).") from None
         if len(text) > MAX_BYTES:
             raise UsageError(f"it holds over {MAX_BYTES // 10**6} MB of JSON, the limit. Split it into content/.")
+        archives.TEXT.require("it", len(text), packed)
         data = json.loads(text)
         if not isinstance(data, dict) or not isinstance(data.get("episodes"), list):
             raise UsageError('it should be an object with a list "episodes".')
