@@ -36,6 +36,14 @@ def test_the_cause_and_the_line_are_named(tmp_path, cause, loss_of, trace):
     assert (incident.cause, incident.origin.line) == (cause, line_of(loss_of))
 
 
+def test_a_secret_in_the_blamed_line_is_masked(tmp_path, capsys):
+    def loss_of(out):
+        return (out + 100).exp().mean() * len("sim --token made-up-1")
+
+    assert stopped(tmp_path, lambda: train(loss_of)).source.endswith('len("sim --token ***")')
+    assert "made-up-1" not in capsys.readouterr().err
+
+
 def test_an_innocent_nan_is_not_blamed_for_another(tmp_path):
     def loss_of(out):
         torch.log(out.detach() - 99)

@@ -1,7 +1,8 @@
 """Keeps the settings that look like secrets out of what is shared: reports, incidents and Weights & Biases."""
 
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -9,18 +10,26 @@ from surefoot.guard.credentials import MASK, credential_spans, is_reference, is_
 
 SHORTEST_SOUGHT = 4
 """A shorter secret is masked in the settings, but is not looked for in other texts, where it would match by chance."""
+_VARIABLE = re.compile(r"\$\{env:(\w+)")
 
 
 def masked(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of nested or dotted settings, with *** for each secret. `${env:NAME}` stays as it is."""
-    return scrubbed(_masked(settings, False, set()), secrets_in(settings), names=False)
+    found: set[str] = set()
+    copy = _masked(settings, False, found)
+    return scrubbed(copy, _sought(text for text in found if not is_reference(text)), names=False)
 
 
 def secrets_in(settings: Mapping[str, Any]) -> set[str]:
-    """The texts that `masked` hides, for `scrubbed` to find wherever else they turn up."""
+    """What `masked` hides, and what a secret's `${env:NAME}` stands for here: for `scrubbed` to find in other texts."""
     found: set[str] = set()
     _masked(settings, False, found)
-    return {secret for secret in found if len(secret) >= SHORTEST_SOUGHT and secret != MASK}
+    variables = {name for text in found for name in _VARIABLE.findall(text)}
+    return _sought([*(text for text in found if not is_reference(text)), *(os.getenv(name, "") for name in variables)])
+
+
+def _sought(secrets: Iterable[str]) -> set[str]:
+    return {secret for secret in secrets if len(secret) >= SHORTEST_SOUGHT and secret != MASK}
 
 
 def scrubbed(value: Any, secrets: Collection[str], *, names: bool = True) -> Any:
@@ -51,12 +60,13 @@ def _masked(value: Any, hidden: bool, found: set[str]) -> Any:
         return {key: _masked(item, hidden or is_secret(_name(key, value), item), found) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_masked(item, hidden or _is_named_secret(value, index), found) for index, item in enumerate(value)]
-    if value is None or isinstance(value, bool) or (isinstance(value, str) and is_reference(value)):
+    if value is None or isinstance(value, bool):
         return value
     if hidden:
         found.add(str(value))
-        return MASK
+        return value if is_reference(str(value)) else MASK
     if isinstance(value, str):
+        found.update(f"${{env:{name}}}" for name in _VARIABLE.findall(value) if is_secret(name, os.getenv(name)))
         found.update(value[start:end] for start, end in credential_spans(value))
         return masked_text(value)
     return value

@@ -19,6 +19,7 @@ from torch import Tensor
 from surefoot.errors import UsageError
 from surefoot.guard import frames, values
 from surefoot.guard.case import Case, Harm, account
+from surefoot.guard.credentials import masked_text
 from surefoot.guard.files import write_tensors
 from surefoot.guard.history import History
 from surefoot.guard.hooks.arrays import ArrayHooks
@@ -252,6 +253,7 @@ class Watcher:
 
     def _store(self, incident: Incident, key: str, state: dict[str, Tensor]) -> None:
         folder = None
+        _mask(incident)
         try:
             folder = self._log.record(incident, key)
             if folder and state:
@@ -264,6 +266,7 @@ class Watcher:
     def _warn(self, warning: Incident) -> None:
         if not any((known.cause, known.origin) == (warning.cause, warning.origin) for known in self.warnings):
             warning.when = f"after update {self.tracker.ledger.update:,}"
+            _mask(warning)
             self.warnings.append(warning)
             self.say(f"warning: {render(warning)}")
 
@@ -285,6 +288,13 @@ def _wrap_showing(original: Callable[[Any], None]) -> Callable[[Any], None]:
         original(warning)
 
     return show
+
+
+def _mask(incident: Incident) -> None:
+    """An incident quotes the program, whose lines may hold a key, a password or a command with one."""
+    incident.source = masked_text(incident.source, code=True)
+    incident.message = masked_text(incident.message, code=True)
+    incident.path = [masked_text(line, code=True) for line in incident.path]
 
 
 def _has_other_ranks() -> bool:

@@ -1,11 +1,13 @@
 """A copy of the metrics for Weights & Biases. Whatever goes wrong there costs one warning, and never the run."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from surefoot.config.schema import Config
+from surefoot.config.secrets import masked, secrets_in
 from surefoot.errors import import_extra
 
 
@@ -16,8 +18,12 @@ class WandBLog:
         self._warn, self._run, self._failed = warn, None, False
         with self._harmless():
             wandb = import_extra("wandb", "wandb")
-            settings = wandb.Settings(console="off", silent=True)  # It would otherwise take over the live display.
-            details = {"id": run_id, "name": folder.resolve().name, "config": config.model_dump(mode="json")}
+            given, command = config.model_dump(mode="json"), {"words": sys.argv}
+            # W&B's metadata holds the command line as it was typed.
+            private = masked(command) != command or any(secret in " ".join(sys.argv) for secret in secrets_in(given))
+            # With its console on, W&B would take over the live display.
+            settings = wandb.Settings(console="off", silent=True, x_disable_meta=private)
+            details = {"id": run_id, "name": folder.resolve().name, "config": masked(given)}
             self._run = wandb.init(dir=folder, resume="allow", settings=settings, **details, **dict(config.wandb))
             # Its own step may never go back, but a resumed run repeats the steps after its checkpoint.
             self._run.define_metric("*", step_metric="step")

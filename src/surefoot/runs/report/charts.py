@@ -1,6 +1,7 @@
 """The geometry of a chart: its axes, lines, bands and marks, in the pixels of an SVG."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -71,7 +72,7 @@ def ticks(low: float, high: float, most: int, least_gap: float = 0) -> np.ndarra
     rough = (high - low) / most
     unit = 10.0 ** math.floor(math.log10(rough))
     gap = max(least_gap, next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough))
-    return np.arange(math.ceil(low / gap), math.floor(high / gap) + 1) * gap
+    return np.arange(math.ceil(low / gap), math.floor(high / gap) + 1) * float(gap)
 
 
 def _pairs(x: np.ndarray, y: np.ndarray) -> str:
@@ -84,7 +85,8 @@ def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step:
     logarithmic = low > 0 and high > LOG_SPAN * low
     if logarithmic:
         low, high = math.log10(low), math.log10(high)
-    margin = max(0.06 * (high - low), 0.01 * abs(high), 1e-300) if high > low else abs(high) / 2 or 1
+    margin = max(0.06 * (high - low), 0.01 * abs(high)) if high > low else abs(high) / 2 or 1
+    margin = max(margin, 1e-300)
     low, high, last_step = low - margin, high + margin, max(last_step, 1)
 
     def across(steps: np.ndarray | float) -> np.ndarray:
@@ -101,7 +103,8 @@ def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step:
         dots = list(zip(x.tolist(), y.tolist(), strict=True)) if len(x) <= MAX_DOTS else []
         lines.append(Line(colour, _pairs(x, y), _pairs(*outline) if (curve.low < curve.high).any() else "", dots))
     x_ticks, y_ticks = ticks(0, last_step, width // 65, 1), ticks(low, high, height // 34, logarithmic)
-    y_ticks = 10.0**y_ticks if logarithmic else y_ticks
+    if logarithmic:
+        y_ticks = 10.0 ** y_ticks[np.abs(y_ticks) <= sys.float_info.max_10_exp]
     edges = np.linspace(0, last_step, READINGS + 1)
     strip = round((width - LEFT - RIGHT) / READINGS, 1)
     readings = [

@@ -42,7 +42,7 @@ def _thinned(curve: Curve, points: int) -> Curve:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
 
 
 def names(runs: list[RunRecord]) -> dict[Path, str]:
@@ -53,9 +53,13 @@ def names(runs: list[RunRecord]) -> dict[Path, str]:
     return {run.path: str(Path(*each[shared:])) for run, each in zip(runs, parts, strict=True)}
 
 
+def _same(one: Any, other: Any) -> bool:
+    return one == other or repr(one) == repr(other)  # NaN differs from itself.
+
+
 def differing(settings: list[dict[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for each in settings for key in each)
-    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
+    return [key for key in keys if not all(_same(each.get(key), settings[0].get(key)) for each in settings)]
 
 
 def _identity(run: RunRecord) -> dict[str, str]:

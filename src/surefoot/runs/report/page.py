@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ import jinja2
 
 from surefoot import __version__
 from surefoot.config.schema import Config
+from surefoot.config.secrets import scrubbed
 from surefoot.guard.causes import CAUSES, WARNINGS
-from surefoot.runs.display import clock, number
+from surefoot.runs.display import clock, count, is_rating, number, printable
 from surefoot.runs.report import charts, comparing
 from surefoot.runs.report.charts import Mark, Series
 from surefoot.runs.report.comparing import Variant
@@ -44,14 +45,24 @@ class Replay:
 
 def _section(name: str) -> str:
     owner, slash, metric = name.partition("/")
-    if owner in ("return", "length", "env", "eval", "match") or metric in ("return", "elo"):
+    if name in ("return", "length") or owner in ("env", "eval", "match") or metric == "return" or is_rating(name):
         return _SCORES
     return owner if slash else _THE_RUN
 
 
+def _charted(names: list[str]) -> list[str]:
+    """However many figures an env gives of its own, they do not crowd out ours."""
+
+    def is_the_envs(name: str) -> bool:
+        return name.startswith(("env/", "eval/")) and name not in ("eval/return", "eval/length")
+
+    chosen = set(sorted(names, key=is_the_envs)[:MAX_CHARTS])
+    return [name for name in names if name in chosen]
+
+
 def _headline(names: list[str], runs: list[RunRecord]) -> str | None:
     """The return of self-play says nothing of strength, so a rating comes first if all the runs have one."""
-    ratings = [name for name in names if name.endswith("/elo") and all(name in run.curves for run in runs)]
+    ratings = [name for name in names if is_rating(name) and all(name in run.curves for run in runs)]
     return next((name for name in (*ratings, "return", *names) if name in names), None)
 
 
@@ -73,11 +84,12 @@ def _marks(runs: list[RunRecord], findings: list[tuple[RunRecord, Finding]], nam
 def _curves(runs: list[RunRecord], variants: list[Variant], marks: list[Mark]) -> dict[str, Any]:
     """The headline, and for each section its charts and the metrics that never changed."""
     names = sorted(dict.fromkeys(name for run in runs for name in run.curves), key=lambda n: _section(n) != _SCORES)
-    headline = _headline(names, runs)
+    charted = _charted(names)
+    headline = _headline(charted, runs)
     last_step = max([*(run.totals.get("step", 0) for run in runs), *(mark.step for mark in marks)], default=0)
-    points = max(MIN_POINTS, min(POINTS // 2, PAGE_POINTS // max(1, len(names[:MAX_CHARTS]) * len(variants))))
-    result: dict[str, Any] = {"left_out": len(names[MAX_CHARTS:]), "sections": {}}
-    for name in names[:MAX_CHARTS]:
+    points = max(MIN_POINTS, min(POINTS // 2, PAGE_POINTS // max(1, len(charted) * len(variants))))
+    result: dict[str, Any] = {"left_out": len(names) - len(charted), "sections": {}}
+    for name in charted:
         curves = ((each, each.curve(name, POINTS if name == headline else points)) for each in variants)
         series = [Series(each.label, each.colour, curve) for each, curve in curves if curve]
         if name == headline:
@@ -109,7 +121,7 @@ def _filters() -> dict[str, Any]:
 
     return {
         "number": if_number(number),
-        "count": if_number("{:,.0f}".format),
+        "count": if_number(count),
         "clock": if_number(lambda seconds: clock(seconds) if 10 <= seconds < 1e12 else f"{seconds:.2g} s"),
         "brief": _brief,
         "leaves": lambda tree: list(dotted(tree))[:MAX_EVIDENCE],
@@ -123,10 +135,13 @@ def page(records: list[RunRecord], replay: Replay | None) -> str:
     variants, findings = comparing.variants(runs, named), [(run, each) for run in records for each in run.findings]
     marks = list(_marks(runs, findings, named))[:MAX_MARKS]
     differing = comparing.differing([run.settings for run in runs])
+    if replay:
+        secrets = {secret for run in records for secret in run.secrets}
+        replay = replace(replay, text=scrubbed(replay.text, secrets), excuse=scrubbed(replay.excuse, secrets))
     engine = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     engine.filters |= _filters()
     here = resources.files("surefoot.runs.report")
-    return engine.from_string(here.joinpath("page.html").read_text("utf-8")).render(
+    html = engine.from_string(here.joinpath("page.html").read_text("utf-8")).render(
         style=here.joinpath("page.css").read_text("utf-8"),
         version=__version__,
         records=records,
@@ -143,3 +158,4 @@ def page(records: list[RunRecord], replay: Replay | None) -> str:
         time_parts=TIME_PARTS,
         **_curves(runs, variants, marks),
     )
+    return printable(html)

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
@@ -13,10 +13,12 @@ import torch
 from pydantic_core import from_json
 
 from surefoot.config import schema
+from surefoot.config.secrets import masked, scrubbed, secrets_in
 from surefoot.config.text import read_yaml
 from surefoot.errors import NewerFormat, UsageError, refuse_newer
 from surefoot.guard.incidents import RECORD, Incident, read_incident
 from surefoot.runs import folder, metrics
+from surefoot.runs.display import is_rating
 from surefoot.runs.folder import CONFIG, JOB_LOG, METRICS, SUMMARY
 
 POINTS = 300
@@ -51,7 +53,9 @@ class RunRecord:
     trained: bool
     """False for the folder of `watch`, which has only incidents."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """By dotted key."""
+    """By dotted key, and masked."""
+    secrets: set[str] = field(default_factory=set, repr=False)
+    """What the settings hold that no text of the report may show."""
     summary: dict[str, Any] = field(default_factory=dict)
     totals: dict[str, float] = field(default_factory=dict)
     """From the last row of metrics, which is newer than the summary while a run goes on."""
@@ -67,7 +71,7 @@ class RunRecord:
     @property
     def rating(self) -> float | None:
         """The latest Elo of a run by self-play, whose return says nothing of its strength."""
-        return next((float(curve.mean[-1]) for name, curve in self.curves.items() if name.endswith("/elo")), None)
+        return next((float(curve.mean[-1]) for name, curve in self.curves.items() if is_rating(name)), None)
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -101,6 +105,7 @@ def read_run(path: Path) -> RunRecord:
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
     _read_incidents(run, incidents)
+    run.notes = scrubbed(run.notes, run.secrets)
     return run
 
 
@@ -121,7 +126,8 @@ def _not_a_run(path: Path) -> str:
 
 def _read_settings(run: RunRecord) -> None:
     try:
-        run.settings = dict(dotted(read_yaml(run.path / CONFIG)))
+        settings = read_yaml(run.path / CONFIG)
+        run.settings, run.secrets = dict(dotted(masked(settings))), secrets_in(settings)
     except UsageError as error:
         run.notes.append(str(error))
     refuse_newer(run.path / CONFIG, run.settings.pop("format", None), schema.FORMAT)
@@ -129,8 +135,8 @@ def _read_settings(run: RunRecord) -> None:
 
 def _read_summary(run: RunRecord) -> None:
     try:
-        run.summary = dict(json.loads((run.path / SUMMARY).read_bytes()))
-    except (ValueError, TypeError):
+        run.summary = scrubbed(dict(json.loads((run.path / SUMMARY).read_bytes())), run.secrets, names=False)
+    except (ValueError, TypeError, RecursionError):
         run.notes.append(f"{SUMMARY} is damaged, and was left out.")
     refuse_newer(run.path / SUMMARY, run.summary.get("format"), folder.FORMAT)
 
@@ -196,16 +202,24 @@ def _summarise(tables: dict[tuple[str, ...], list[Any]]) -> dict[str, list[float
 def _read_incidents(run: RunRecord, paths: list[Path]) -> None:
     for path in paths[:MAX_INCIDENTS]:
         try:
-            incident = read_incident(path)
+            incident = _without_secrets(read_incident(path), run.secrets)
         except NewerFormat:
             raise
         except UsageError as error:
             run.notes.append(str(error))
+        except RecursionError:
+            run.notes.append(f"{path} is nested too deeply, and was left out.")
         else:
             tensors, incident.tensors = incident.tensors, {}
             run.findings.append(Finding(incident, path.parent, {name: _in_words(x) for name, x in tensors.items()}))
     if left_out := len(paths[MAX_INCIDENTS:]):
         run.notes.append(f"Only the first {MAX_INCIDENTS} incidents are shown. There are {left_out:,} more.")
+
+
+def _without_secrets(incident: Incident, secrets: set[str]) -> Incident:
+    texts = {name: getattr(incident, name) for name in ("message", "advice", "action", "source", "path")}
+    evidence = masked(incident.evidence) if isinstance(incident.evidence, dict) else {}
+    return replace(incident, **scrubbed(texts, secrets, names=False), evidence=scrubbed(evidence, secrets))
 
 
 def _in_words(array: Any) -> str:
