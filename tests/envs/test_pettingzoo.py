@@ -45,7 +45,7 @@ class Relay(pettingzoo.ParallelEnv):
 
 
 def relay(teams=None, kind=Relay):
-    env = PettingZooEnvs([kind(), kind()], [0, 1], teams)
+    env = PettingZooEnvs(kind(), kind, [0, 1], teams, needs_state=True)
     env.reset()
     return env
 
@@ -158,7 +158,7 @@ def test_built_in_tasks_pass_pettingzoos_own_tests(preset, options):
 
 def test_soccer_keeps_its_teams_and_its_goals_through_pettingzoo():
     view = surefoot.parallel_env("soccer", ball_progress=0, ball_approach=0)
-    env = PettingZooEnvs([view], [0])
+    env = PettingZooEnvs(view, None, [0], None, needs_state=False)
     env.reset()
     view._env.s.x[0, 4] = 17
     env.step()

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import psutil
 from gymnasium import spaces
 
+from surefoot.envs.matching import key_order
+from surefoot.envs.room import free_bytes
 from surefoot.envs.spaces import VECTOR, ActionLayout, ObservationLayout
 from surefoot.errors import UsageError
 
@@ -35,6 +36,8 @@ class Group:
     team_rewarded: bool = False
     policy: str = ""
     """Groups that name the same policy share one network. The default is the group's own name."""
+    forces_bits: bool = False
+    """Whether the mask ends with one more entry for each bit, which says whether it may be clear."""
 
     observations: dict[str, Array] = field(init=False, repr=False)
     """[N, A, ...] as `ObservationLayout` arranges them. Finite also for agents that do not act."""
@@ -59,6 +62,22 @@ class Group:
         self.policy = self.policy or self.name
         self.observation_layout = ObservationLayout(self.observation_space)
         self.action_layout = ActionLayout(self.action_space)
+
+    @property
+    def mask_size(self) -> int | None:
+        """The entries of one agent's `action_mask`, if there is one."""
+        if not self.masked:
+            return None
+        return self.action_layout.full_mask_size if self.forces_bits else self.action_layout.mask_size
+
+    def order_keys(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        """Arrange the arrays for a policy that has this group's spaces, perhaps with their keys in another order."""
+        for ours, theirs in (self.observation_space, observation_space), (self.action_space, action_space):
+            if key_order(ours) != key_order(theirs):
+                raise UsageError(
+                    f"The policy was made for the keys {key_order(theirs)}, and {self.name} has {key_order(ours)}. "
+                    "A BatchEnv writes its arrays in the order of its keys, so that order must stay the same."
+                )
 
     @property
     def observation(self) -> Array:
@@ -185,7 +204,7 @@ class BatchEnv(ABC):
         """A list for each env, to which it appends each episode that ends from now on, as text."""
         raise UsageError("This env cannot give its episodes as transcripts.")
 
-    def set_options(self, options: dict[str, float]) -> None:
+    def set_options(self, options: dict[str, Any]) -> None:
         """Change options in all envs, from the next step on. `curriculum` calls this between updates."""
         raise UsageError(f"curriculum: {type(self).__name__} has no method set_options.")
 
@@ -239,7 +258,7 @@ class BatchEnv(ABC):
         group.observations = {key: self.zeros(agents, *shape, dtype=dtype) for key, (shape, dtype) in shapes}
         group.final_observations = {key: self.zeros(agents, *shape, dtype=dtype) for key, (shape, dtype) in shapes}
         group.action = self.zeros(agents, actions.size, dtype=actions.dtype)
-        group.action_mask = ~self.zeros(agents, actions.mask_size, dtype=bool) if group.masked else None
+        group.action_mask = None if group.mask_size is None else ~self.zeros(agents, group.mask_size, dtype=bool)
         group.reward = self.zeros(agents)
         group.team_reward = self.zeros() if group.team_rewarded else None
         group.acting = ~self.zeros(agents, dtype=bool)
@@ -249,12 +268,7 @@ class BatchEnv(ABC):
 
 def require_memory(size: int, num_envs: int, device: str | None) -> None:
     """Refuse buffers of `size` bytes that would take more than half of the free memory, and say what would fit."""
-    if device is not None and device.startswith("cuda"):
-        import torch
-
-        free = torch.cuda.mem_get_info(device)[0]
-    else:
-        free = psutil.virtual_memory().available
+    free = free_bytes(device)
     if size > free / 2:
         fitting = 2 ** int(math.log2(max(1, num_envs * free / 8 / size)))
         raise UsageError(

@@ -10,6 +10,7 @@ import torch
 from surefoot.envs.batch import DRAW, Array, BatchEnv, Group
 from surefoot.envs.game import Game
 from surefoot.envs.game_contract import check_game
+from surefoot.envs.replies import raise_failures
 from surefoot.errors import EnvError
 
 
@@ -25,12 +26,13 @@ def _require(holds: Any, step: int, complaint: str) -> None:
 
 def _shown(env: BatchEnv) -> dict[str, np.ndarray]:
     """What the agents have before them."""
-    kinds = ("/observations/", "/acting", "/action_mask")
-    return {name: _host(x) for name, x in env.arrays().items() if name == "state" or any(k in name for k in kinds)}
+    arrays = [env.state, *(x for g in env.groups for x in (g.acting, g.action_mask, *g.observations.values()))]
+    shown = set(map(id, arrays))
+    return {name: _host(array) for name, array in env.arrays().items() if id(array) in shown}
 
 
 def _options(group: Group) -> list[np.ndarray]:
-    """[N, A, n] what is allowed in each choice, and then which bits may be set."""
+    """[N, A, n] what is allowed in each choice, and then the entries for the bits."""
     layout = group.action_layout
     shape = (*group.acting.shape, layout.mask_size)
     mask = np.ones(shape, bool) if group.action_mask is None else _host(group.action_mask)
@@ -42,7 +44,9 @@ def act_at_random(env: BatchEnv, random: np.random.Generator) -> None:
     for group in env.groups:
         layout, (*choices, bits) = group.action_layout, _options(group)
         columns = [(random.random(allowed.shape) + allowed).argmax(-1)[..., None] for allowed in choices]
-        columns.append(bits & (random.random(bits.shape) < 0.5))
+        may_set, may_clear = bits[..., : layout.bits], bits[..., layout.bits :]
+        chosen = may_set & (random.random(may_set.shape) < 0.5)
+        columns.append(chosen | ~may_clear if may_clear.size else chosen)
         low = np.where(layout.low > -1e6, layout.low, np.minimum(layout.high, 1) - 2)
         high = np.where(layout.high < 1e6, layout.high, low + 2)
         columns.append(random.uniform(low, high, (*group.acting.shape, layout.reals)))
@@ -50,6 +54,7 @@ def act_at_random(env: BatchEnv, random: np.random.Generator) -> None:
 
 
 def _check_arrays(env: BatchEnv, allocated: dict[str, Array], step: int) -> None:
+    raise_failures(env.failures)
     for name, array in env.arrays().items():
         _require(array is allocated[name], step, f"{name} was replaced, but must be written in place")
         _require(np.isfinite(_host(array)), step, f"{name} is not finite")

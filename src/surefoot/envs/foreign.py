@@ -1,6 +1,7 @@
 """Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns; or a `Game`."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import sys
@@ -14,7 +15,12 @@ import numpy as np
 from surefoot.config import references
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.game import Game, GameFound, require_usable
-from surefoot.envs.gym import GymEnvs, GymVectorEnv
+from surefoot.envs.gym import GymEnvs
+from surefoot.envs.gym_vector import GymVectorEnv
+from surefoot.envs.hints import for_other_api, for_unknown_id
+from surefoot.envs.lifetimes import next_seed, seed_process
+from surefoot.envs.own import supervised
+from surefoot.envs.sub_envs import watching_async_envs
 from surefoot.errors import SurefootError, UsageError
 
 MAX_PYTHON_ENVS = 4096
@@ -28,7 +34,8 @@ def _wrapper(entry: Any) -> Callable[[Any], Any]:
     if ":" not in name:
         module, _, name = name.rpartition(".")
         name = f"{module or 'gymnasium.wrappers'}:{name}"
-    return functools.partial(references.resolve(name, "env.wrappers"), **arguments or {})
+    wrap = references.resolve(name, "env.wrappers")
+    return lambda env: wrap(env, **copy.deepcopy(arguments or {}))
 
 
 def _is_parallel_env(env: Any) -> bool:
@@ -45,10 +52,13 @@ class Recipe:
     handed_over: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """The callables among the names above that came from Python, for a worker that could not find them."""
 
-    def build(self, setup: Setup, first: int = 0) -> BatchEnv:
+    def build(self, setup: Setup, first: int = 0, own_process: bool = False) -> BatchEnv:
         """Envs number `first` and up. An env's seed depends on its number, not on the process that holds it."""
+        seeds = (np.random.SeedSequence(setup.seed).generate_state(first + setup.num_envs)[first:] >> 1).tolist()
+        if own_process:
+            seed_process(seeds[0])
         with self._making():
-            return self._build(setup, first)
+            return self._build(setup, first, seeds)
 
     def build_game(self) -> Game | None:
         """None if the source makes something else."""
@@ -66,48 +76,55 @@ class Recipe:
             yield
         except SurefootError:
             raise
+        except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
+            raise UsageError(f"source={self.source}: {error}{for_unknown_id(self.source)}") from error
         except gymnasium.error.Error as error:
             raise UsageError(f"source={self.source}: {error}") from error
         except Exception as error:
             raise UsageError(f"Making {self.source} failed with {references.describe_exception(error)}") from error
 
-    def _build(self, setup: Setup, first: int) -> BatchEnv:
-        seeds = np.random.SeedSequence(setup.seed).generate_state(first + setup.num_envs)[first:] >> 1
-        make = self._maker(setup, int(seeds[0]))
+    def _build(self, setup: Setup, first: int, seeds: list[int]) -> BatchEnv:
+        make = self._maker(setup, seeds[0])
         env = make()
         if isinstance(env, Game):
             raise GameFound(self.source)
         if isinstance(env, BatchEnv):
-            return env
+            return supervised(env)
         if isinstance(env, gymnasium.vector.VectorEnv):
-            return GymVectorEnv(env, int(seeds[0]))
+            return GymVectorEnv(env, make, seeds[0])
         if not isinstance(env, gymnasium.Env) and not _is_parallel_env(env):
             raise UsageError(
                 f"{self.source} returned a {type(env).__name__}. It should return a Gymnasium Env or VectorEnv, "
-                "a PettingZoo ParallelEnv, a surefoot.BatchEnv or a surefoot.Game."
+                f"a PettingZoo ParallelEnv, a surefoot.BatchEnv or a surefoot.Game.{for_other_api(env)}"
             )
         if first + setup.num_envs > MAX_PYTHON_ENVS:
             raise UsageError(f"num_envs is at most {MAX_PYTHON_ENVS} for envs that are stepped one by one.")
-        envs = [env, *(make() for _ in range(setup.num_envs - 1))]
-        if len({id(env.unwrapped) for env in envs}) < len(envs):
-            raise UsageError(f"{self.source} returned the same env twice. It should make a new one on each call.")
         if isinstance(env, gymnasium.Env):
-            return GymEnvs(envs, seeds.tolist())
+            return GymEnvs(env, make, seeds)
         from surefoot.envs.pettingzoo import PettingZooEnvs
 
-        return PettingZooEnvs(envs, seeds.tolist(), self.options.get("teams"))
+        return PettingZooEnvs(env, make, seeds, self.options.get("teams"), setup.needs_state)
 
     def _maker(self, setup: Setup, seed: int) -> Callable[[], Any]:
         arguments = {key: value for key, value in self.options.items() if key != "teams"}
         listed = arguments.pop("wrappers", None) or []
         wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list) else [listed])]
-        make: Callable[..., Any]
+        function: Callable[..., Any]
+        offered: dict[str, Any] = {}
         if self.source.startswith("gym:"):
-            make = functools.partial(gymnasium.make, self.source.removeprefix("gym:"))
+            function = functools.partial(gymnasium.make, self.source.removeprefix("gym:"))
         else:
-            make = references.resolve(self.source, "source")
-            wanted = inspect.signature(make).parameters
+            function = references.resolve(self.source, "source")
+            wanted = inspect.signature(function).parameters
             if "num_envs" in wanted:
-                offered = {"num_envs": setup.num_envs, "seed": seed, "device": setup.device}
-                arguments = {name: value for name, value in offered.items() if name in wanted} | arguments
-        return lambda: functools.reduce(lambda env, wrap: wrap(env), wrappers, make(**arguments))
+                known = {"num_envs": setup.num_envs, "seed": seed, "device": setup.device}
+                offered = {name: value for name, value in known.items() if name in wanted}
+
+        def make() -> Any:
+            with watching_async_envs():
+                env = function(**offered | copy.deepcopy(arguments))
+            if "seed" in offered:
+                offered["seed"] = next_seed(offered["seed"])
+            return functools.reduce(lambda inner, wrap: wrap(inner), wrappers, env)
+
+        return make

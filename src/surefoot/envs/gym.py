@@ -1,235 +1,228 @@
-"""Gymnasium envs as a `BatchEnv`: a list of single ones, stepped here, or a `VectorEnv` in any autoreset mode."""
+"""Single Gymnasium envs as a `BatchEnv`, stepped one by one."""
 
-import contextlib
-import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from surefoot.envs.batch import Array, BatchEnv, Group
-from surefoot.envs.spaces import MASK_KEY, VECTOR
+from surefoot.envs.batch import Array, BatchEnv
+from surefoot.envs.copies import Copies
+from surefoot.envs.intake import AdaptedGroup, Intake, record_metrics
+from surefoot.envs.masks import MaskReader
+from surefoot.envs.matching import differences
+from surefoot.envs.normalising import pass_raw_observations, pass_raw_rewards, space_of_raw_values
+from surefoot.envs.replies import breach, unpack
+from surefoot.envs.scores import Tally, scoring_layer
+from surefoot.envs.spaces import MASK_KEY
 from surefoot.envs.suspects import Suspects
-from surefoot.errors import EnvError, UsageError
+from surefoot.envs.values import LARGEST, Malformed, as_flag
+from surefoot.envs.wrappers import mask_holder, offered_mask, picture_of, seed_spaces
+from surefoot.errors import UsageError
 
-MAX_METRICS = 100
-
-
-def _mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
-    in_observation = observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
-    return info.get(MASK_KEY) if in_observation is None else in_observation
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
-    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+@dataclass
+class _Fittings:
+    """What is known of one copy."""
+
+    observation_space: spaces.Space
+    standardised: bool
+    rewards_scaled: bool
+    tally: Tally | None
+    mask_holder: Any = None
+    masks: MaskReader | None = None
 
 
-def record_metrics(env: BatchEnv, index: int, info: Mapping[str, Any]) -> None:
-    """Make the numbers in an episode's last `info` its metrics."""
-    for array in env.metrics.values():
-        array[index] = np.nan
-    for key, value in info.items():
-        number = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
-        if isinstance(number, numbers.Real | np.bool_):
-            if str(key) not in env.metrics and len(env.metrics) < MAX_METRICS:
-                env.metrics[str(key)] = np.full(env.num_envs, np.nan, np.float32)
-            if str(key) in env.metrics:
-                env.metrics[str(key)][index] = number
+def _fit(env: gymnasium.Env) -> _Fittings:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), spaces.Space):
+            raise UsageError(f"{type(env.unwrapped).__name__} needs an attribute {name} that is a Gymnasium space.")
+    raw, rewards_scaled = pass_raw_observations(env), pass_raw_rewards(env)
+    space = env.observation_space if raw is None else space_of_raw_values(env.observation_space, raw)
+    layer = scoring_layer(env)
+    return _Fittings(space, raw is not None, rewards_scaled, None if layer is None else Tally(layer))
 
 
-def set_attributes(envs: Sequence[Any], options: Mapping[str, float]) -> None:
-    """A Python env's options are the attributes of the env inside all its wrappers."""
-    for env, name in ((env.unwrapped, name) for env in envs for name in options):
-        if not hasattr(env, name):
-            raise UsageError(f"curriculum.{name}: {type(env).__name__} has no attribute {name} to set.")
-        setattr(env, name, options[name])
+class GymEnvs(BatchEnv):
+    """`make` gives another copy like `first`. None is reset before `reset`, so options hold from the start."""
 
-
-def picture_of(env: Any) -> Any:
-    """What a Gymnasium or PettingZoo env renders, as pixels or else as text, whichever mode it was made with."""
-    inner, listed = env.unwrapped, env.metadata.get("render_modes") or ["rgb_array"]
-    if mode := next((mode for mode in ("rgb_array", "ansi") if mode in listed), None):
-        if getattr(inner, "render_mode", None) != mode:
-            inner.render_mode = mode
-        with contextlib.suppress(NotImplementedError):
-            return env.render()
-    raise UsageError(
-        f"{type(inner).__name__} does not render to a picture or to text. Give it a method render() that returns "
-        'a NumPy array of uint8 [height, width, 3], and metadata["render_modes"] = ["rgb_array"].'
-    )
-
-
-class _SingleAgent(BatchEnv):
-    def __init__(self, num_envs: int, observations: spaces.Space, actions: spaces.Space, masked: bool) -> None:
-        self.agent = Group("agent", 1, observations, actions, masked)
-        super().__init__(num_envs, [self.agent])
+    def __init__(self, first: gymnasium.Env, make: Callable[[], gymnasium.Env], seeds: Sequence[int]) -> None:
+        self._copies = Copies(first, make, seeds)
+        self.envs: list[gymnasium.Env] = self._copies.envs
+        try:
+            self._fittings = [_fit(env) for env in self.envs]
+            own = self._fittings[0]
+            self.agent = AdaptedGroup("agent", 1, own.observation_space, first.action_space)
+            self.agent.standardised, self.agent.rewards_scaled = own.standardised, own.rewards_scaled
+            for index in range(len(seeds)):
+                self._require_same_spaces(index)
+            super().__init__(len(seeds), [self.agent])
+        except Exception:
+            self.close()
+            raise
         self.agent.terminated, self.agent.truncated = self.terminated[:, None], self.truncated[:, None]
-        self._is_vector = isinstance(observations, spaces.Box) and len(observations.shape) == 1
-
-    def _write(self, arrays: dict[str, Array], where: Any, observation: Any) -> None:
-        if self._is_vector:
-            arrays[VECTOR][where, 0] = observation
-        else:
-            for key, value in self.agent.observation_layout.encode(observation).items():
-                arrays[key][where, 0] = value[0] if isinstance(where, int) else value
-
-    def _write_mask(self, index: int, mask: Any) -> None:
-        layout = self.agent.action_layout
-        allowed = np.ones(layout.mask_size, bool) if mask is None else layout.encode_mask(mask)
-        if layout.bits and len(allowed) == layout.mask_size + layout.bits:  # sb3-contrib's (off, on) pair for each bit.
-            allowed = np.concatenate([allowed[: sum(layout.choices)], allowed[sum(layout.choices) + 1 :: 2]])
-        if len(allowed) != layout.mask_size:
-            raise EnvError(f"The action mask has {len(allowed)} entries, but {layout.space} needs {layout.mask_size}.")
-        self.agent.action_mask[index, 0] = allowed
-
-
-class GymEnvs(_SingleAgent):
-    """Masks come from `observation["action_mask"]`, `info["action_mask"]` or a method `action_masks()`."""
-
-    def __init__(self, envs: Sequence[gymnasium.Env], seeds: Sequence[int]) -> None:
-        self.envs = list(envs)
-        self._mask_methods = [_mask_method(env) for env in envs]
-        self._fresh = {index: env.reset(seed=seed) for index, (env, seed) in enumerate(zip(envs, seeds, strict=True))}
-        masked = self._mask_methods[0] is not None or _mask_in(*self._fresh[0]) is not None
-        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, masked)
+        if any(each.tally for each in self._fittings):
+            self.score = self.zeros(dtype=np.float64)
+            for env, each in zip(self.envs, self._fittings, strict=True):
+                each.tally = each.tally or Tally(env)
+        self._fitted = list(self.envs)
+        space = own.observation_space
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
+        self._vector_shape = space.shape if is_vector else None
         self._plain_choice = isinstance(self.agent.action_space, spaces.Discrete)
-        self._suspects = Suspects()
-        self.render_fps = envs[0].metadata.get("render_fps")
+        self._intake, self._suspects = Intake(self, self.agent), Suspects()
+        self.render_fps = first.metadata.get("render_fps")
+
+    def _require_same_spaces(self, index: int) -> None:
+        seen, acted = self._fittings[index].observation_space, self.envs[index].action_space
+        found = [*differences("observation", self.agent.observation_space, seen, any_bounds=True)]
+        for difference in (*found, *differences("action", self.agent.action_space, acted)):
+            raise UsageError(f"Copy {index} of the env has other spaces than the first: {difference}.")
+
+    def _write(self, index: int, observation: Any, final: bool) -> None:
+        if self._is_plain(observation):
+            (self.agent.final_observation if final else self.agent.observation)[index, 0] = observation
+        else:
+            self._intake.observation(index, 0, observation, final)
+
+    def _is_plain(self, observation: Any) -> bool:
+        """Whether it can be stored as it is."""
+        if type(observation) is not np.ndarray or observation.shape != self._vector_shape:
+            return False
+        kind = observation.dtype
+        return kind is _FLOAT32 or (kind is _FLOAT64 and observation.dot(observation) < LARGEST)
 
     def _observe(self, index: int, observation: Any, info: dict[str, Any]) -> None:
-        self._write(self.agent.observations, index, observation)
-        if self.agent.masked:
-            method = self._mask_methods[index]
-            self._write_mask(index, method() if method else _mask_in(observation, info))
+        self._write(index, observation, final=False)
+        own, offered = self._fittings[index], None
+        if self.agent.action_mask is None or own.masks is None:
+            return
+        try:
+            offered = None if own.mask_holder is None else offered_mask(own.mask_holder)
+        except Exception as error:
+            self.failures.append(self._copies.failed(index, error, "action_masks", self._intake.in_reset))
+        observed = None if self._vector_shape else own.masks.in_observation(observation)
+        self._intake.mask(index, 0, own.masks, offered, observed, info)
 
     def reset(self, mask: Array = None) -> None:
-        for index in range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist():
-            self._suspects.env = index
-            self._observe(index, *(self._fresh.pop(index, None) or self.envs[index].reset()))
+        if mask is None:
+            self._intake.follow_keys()
+        self._intake.in_reset = True
+        for index in range(self.num_envs) if mask is None else mask.nonzero()[0].tolist():
+            self._suspects.env = self._copies.running = index
+            try:
+                self._restart(index, mask is None)
+            except Malformed as complaint:
+                raise breach(self.envs[index], "reset", complaint) from None
+        self._intake.in_reset, self._copies.running = False, None
+        if mask is None:
+            self._intake.watch_bounds()
+
+    def _restart(self, index: int, afresh: bool) -> None:
+        try:
+            seed = self._copies.renew(index)
+            reply = self._reset_reply(index, seed, afresh)
+        except Malformed:
+            raise
+        except Exception as error:
+            self.failures.append(self._copies.failed(index, error, "reset", in_reset=True))
+            self.agent.observation[index] = 0
+            return
+        if afresh or seed is not None:  # Some envs have `action_masks` only from their first reset on.
+            env, own = self.envs[index], self._fittings[index]
+            own.mask_holder = mask_holder(env)
+            own.masks = self._intake.mask_reader(own.observation_space, env.action_space)
+        self._observe(index, *unpack(reply, "reset"))
+
+    def _reset_reply(self, index: int, seed: int | None, afresh: bool) -> Any:
+        env = self.envs[index]
+        if env is not self._fitted[index]:
+            self._fittings[index], self._fitted[index] = _fit(env), env
+            self._require_same_spaces(index)
+        early = None
+        if tally := self._fittings[index].tally:
+            early, tally.early_reset = tally.early_reset, None
+        if seed is not None:
+            seed_spaces(env, seed)
+            return env.reset(seed=seed)
+        return env.reset() if early is None or afresh else early
 
     def _actions(self) -> Sequence[Any]:
         rows, layout = self.agent.action[:, 0], self.agent.action_layout
         if self._plain_choice:
-            return layout.decode(rows).tolist()
+            return (rows[:, 0] + layout.leaves[()].start).tolist()
         return layout.decode(rows) if () in layout.leaves else [layout.decode(row) for row in rows]
 
     def step(self) -> None:
         with self._suspects.watching():
-            self._step()
+            try:
+                any_ended = self._step()
+            except Malformed as complaint:
+                raise breach(self.envs[self._suspects.env], "step", complaint) from None
+            except BaseException:
+                self._copies.running = self._suspects.env
+                raise
+            if any_ended:
+                self.reset(self.terminated | self.truncated)
+        self._intake.watch_bounds()
 
     def suspect_line(self, index: int) -> tuple[str, int] | None:
         return self._suspects.lines.get(index)
 
-    def _step(self) -> None:
-        reward = self.agent.reward[:, 0]
-        vectors = self.agent.observation[:, 0] if self._is_vector and not self.agent.masked else None
+    def _step(self) -> bool:
+        """Whether any episode ended. The usual reply is checked and stored here, without a call."""
+        rewards, vectors, suspects = self.agent.reward[:, 0], self.agent.observation[:, 0], self._suspects
+        shape = None if self.agent.masked else self._vector_shape
         self.terminated[:] = self.truncated[:] = any_ended = False
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
-            self._suspects.env = index
-            observation, earned, terminated, truncated, info = env.step(action)
-            reward[index] = earned.item() if isinstance(earned, np.ndarray) else earned  # None becomes NaN.
-            if terminated or truncated:
-                self.terminated[index], self.truncated[index] = terminated, truncated
-                self._write(self.agent.final_observations, index, observation)
-                record_metrics(self, index, info)
+            suspects.env = index
+            try:
+                reply = env.step(action)
+            except Malformed:
+                raise
+            except Exception as error:
+                rewards[index] = 0
+                self.failures.append(self._copies.failed(index, error, "step"))
+                continue
+            if type(reply) is not tuple or len(reply) != 5 or type(reply[4]) is not dict:
+                reply = unpack(reply, "step")
+            observation, reward, terminated, truncated, info = reply
+            usual = isinstance(reward, float) and -LARGEST < reward < LARGEST
+            rewards[index] = reward if usual else self._intake.reward(index, reward)
+            if (terminated is not False or truncated is not False) and self._ends(index, reply):
                 any_ended = True
-            elif vectors is not None:  # The usual case, without the calls.
+            elif shape and MASK_KEY not in info and self._is_plain(observation) and not self._offers_masks(index):
                 vectors[index] = observation
             else:
                 self._observe(index, observation, info)
-        if any_ended:
-            self.reset(self.terminated | self.truncated)
+        return any_ended
+
+    def _offers_masks(self, index: int) -> bool:
+        return self._fittings[index].mask_holder is not None
+
+    def _ends(self, index: int, reply: tuple[Any, ...]) -> bool:
+        terminated, truncated = as_flag(reply[2], "terminated"), as_flag(reply[3], "truncated")
+        if not (terminated or truncated):
+            return False
+        self.terminated[index], self.truncated[index] = terminated, truncated
+        self._write(index, reply[0], final=True)
+        record_metrics(self, index, reply[4])
+        if tally := self._fittings[index].tally:
+            try:
+                self._intake.score(index, tally.close_episode(self.envs[index].reset))
+            except Exception as error:
+                self.failures.append(self._copies.failed(index, error, "reset"))
+        return True
 
     def render(self) -> Any:
         return picture_of(self.envs[0])
 
-    def set_options(self, options: dict[str, float]) -> None:
-        set_attributes(self.envs, options)
+    def set_options(self, options: dict[str, Any]) -> None:
+        self._copies.set_options(options)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
-
-
-def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One env's share of a vector env's `info`, in which `_key` says who has `key`."""
-    arrays = {key: value for key, value in info.items() if isinstance(value, np.ndarray) and value.ndim}
-    own = (key for key in arrays if not str(key).startswith("_") and len(arrays[key]) > index)
-    return {key: arrays[key][index] for key in own if f"_{key}" not in arrays or arrays[f"_{key}"][index]}
-
-
-class GymVectorEnv(_SingleAgent):
-    """In NEXT_STEP mode an env spends a step on its reset. Its agent does not act in that step, which then counts
-    for nothing. Likewise, an env that cannot be reset alone sits out the rest of its episode.
-    """
-
-    def __init__(self, env: VectorEnv, seed: int) -> None:
-        self.env = env
-        # Up to Gymnasium 1.3, `metadata` is shared by all vector envs of a class, so the attribute comes first.
-        self.mode = AutoresetMode(
-            getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
-        )
-        self._resets_alone = self.mode == AutoresetMode.DISABLED or isinstance(
-            env.unwrapped, SyncVectorEnv | AsyncVectorEnv
-        )
-        self._fresh: tuple[Any, dict[str, Any]] | None = env.reset(seed=seed)
-        masked = _mask_in(*self._fresh) is not None
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, masked)
-        self._sitting_out = np.zeros(env.num_envs, bool)
-        self.render_fps = env.metadata.get("render_fps")
-
-    def _observe(self, observation: Any, info: dict[str, Any], where: np.ndarray) -> None:
-        masks = _mask_in(observation, info) if self.agent.masked else None
-        for key, value in self.agent.observation_layout.encode(observation).items():
-            self.agent.observations[key][where, 0] = value[where]
-        if masks is not None:
-            for index in np.flatnonzero(where).tolist():
-                self._write_mask(index, masks[index])
-        self.agent.acting[where] = True
-
-    def reset(self, mask: Array = None) -> None:
-        if mask is None or mask.all():
-            self._sitting_out[:] = False
-            self._observe(*(self._fresh or self.env.reset()), ~self._sitting_out)
-            self._fresh = None
-        elif self._resets_alone:
-            self._observe(*self.env.reset(options={"reset_mask": mask.copy()}), mask)
-        else:
-            self._sitting_out |= mask & self.agent.acting[:, 0]
-            self.agent.acting[mask] = False
-            for array in self.agent.observations.values():
-                array[mask] = 0
-
-    def step(self) -> None:
-        acted = self.agent.acting[:, 0].copy()
-        actions = self.agent.action_layout.decode(self.agent.action[:, 0])
-        observation, reward, terminated, truncated, info = self.env.step(actions)
-        ended = np.asarray(terminated, bool) | np.asarray(truncated, bool)
-        self.agent.reward[:, 0] = np.where(acted, reward, 0)
-        self.terminated[:], self.truncated[:] = np.logical_and(acted, terminated), np.logical_and(acted, truncated)
-        same_step = self.mode == AutoresetMode.SAME_STEP
-        self._observe(observation, info, ~self._sitting_out | (ended & same_step))
-        self._sitting_out &= ~ended
-        for index in np.flatnonzero(ended & acted).tolist():
-            record_metrics(self, index, _info_of(info.get("final_info", info) if same_step else info, index))
-            if same_step:
-                self._write(self.agent.final_observations, index, info["final_obs"][index])
-            else:
-                for key, array in self.agent.final_observations.items():
-                    array[index] = self.agent.observations[key][index]
-        if self.mode == AutoresetMode.NEXT_STEP:
-            self.agent.acting[ended] = False
-        elif self.mode == AutoresetMode.DISABLED and ended.any():
-            self.reset(ended)
-
-    def render(self) -> Any:
-        if isinstance(inner := self.env.unwrapped, SyncVectorEnv):
-            return picture_of(inner.envs[0])
-        pictures = picture_of(self.env)
-        return None if pictures is None else pictures[0]
-
-    def close(self) -> None:
-        self.env.close()
+        self._copies.close()

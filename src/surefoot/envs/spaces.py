@@ -39,7 +39,7 @@ def leaf_name(route: Route) -> str:
     return ".".join(map(str, route)) or "observation"
 
 
-def _follow(value: Any, route: Route) -> Any:
+def follow(value: Any, route: Route) -> Any:
     for key in route:
         value = value[key]
     return value
@@ -53,7 +53,7 @@ def nest(space: spaces.Space, values: dict[Route, Any], route: Route = ()) -> An
     return values[route]
 
 
-def _choices(leaf: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
+def option_counts(leaf: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
     return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(np.int64)
 
 
@@ -86,29 +86,25 @@ class ObservationLayout:
 
     def encode(self, observation: Any) -> dict[str, np.ndarray]:
         """Arrays [B, ...] from a raw observation whose leaves are single (B = 1) or have a leading batch axis."""
+        return self.join({route: np.asarray(follow(observation, route)) for route in self.leaves})
+
+    def join(self, values: dict[Route, np.ndarray]) -> dict[str, np.ndarray]:
+        """The same from the value of each leaf. They are taken as sound: `values.ObservationReader` checks them."""
         pieces = []
         encoded: dict[str, np.ndarray] = {}
         for route, leaf in self.leaves.items():
-            value = np.asarray(_follow(observation, route))
+            value = values[route]
             if route in self.images:
                 key = self.images[route]
                 encoded[key] = value.reshape(-1, *leaf.shape).astype(self.arrays[key][1], copy=False)
             elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 chosen = value.reshape(-1, np.size(leaf.start)) - np.ravel(leaf.start)
-                pieces += [chosen[:, [i]] == np.arange(n) for i, n in enumerate(_choices(leaf))]
+                pieces += [chosen[:, [i]] == np.arange(n) for i, n in enumerate(option_counts(leaf))]
             else:
                 pieces.append(value.reshape(-1, math.prod(leaf.shape)))
         pieces = pieces or [np.zeros((len(next(iter(encoded.values()))), 0))]
-        # "unsafe" lets None through as NaN, which the guard then reports as a bad observation.
-        encoded[VECTOR] = np.concatenate(pieces, axis=1, dtype=np.float32, casting="unsafe")
+        encoded[VECTOR] = np.concatenate(pieces, axis=1, dtype=np.float32)
         return encoded
-
-    def is_batch(self, observation: Any) -> bool:
-        route, leaf = next(iter(self.leaves.items()))
-        shape = np.shape(_follow(observation, route))
-        if leaf.shape not in (shape, shape[1:]):
-            raise UsageError(f"{leaf_name(route)} has shape {shape}, but the policy was trained on {leaf.shape}.")
-        return shape != leaf.shape
 
     def unflatten(self, arrays: dict[str, Any]) -> Any:
         """Views of `arrays` [B, ...], nested and shaped like the space. Choices stay one-hot."""
@@ -128,10 +124,30 @@ class ObservationLayout:
         return f"{leaf_name(('observation', *route))}[{index}]"
 
 
+def _float32_bounds(boxes: list[spaces.Box]) -> tuple[np.ndarray, np.ndarray]:
+    """Rounded inwards: the nearest float32 to a bound of 0.3 lies outside it."""
+    exact_low = np.array([x for box in boxes for x in box.low.flat], np.float64)
+    exact_high = np.array([x for box in boxes for x in box.high.flat], np.float64)
+    with np.errstate(over="ignore"):
+        low, high = exact_low.astype(np.float32), exact_high.astype(np.float32)
+        low = np.where(low < exact_low, np.nextafter(low, np.float32(np.inf)), low)
+        high = np.where(high > exact_high, np.nextafter(high, np.float32(-np.inf)), high)
+    return np.minimum(low, high), high
+
+
+def _inside(value: np.ndarray, box: spaces.Box) -> np.ndarray:
+    """In the Box's own type, where float32's rounding cannot take it out again."""
+    if box.dtype == np.float32:
+        return value.astype(np.float32)
+    rounded = value if box.dtype.kind == "f" else np.rint(value)
+    return np.minimum(np.maximum(rounded, box.low), box.high).astype(box.dtype)
+
+
 class ActionLayout:
     """An action as one row: the choices (counted from 0), then the bits, then the real numbers.
 
     A mask has one entry for each option of each choice, then one for each bit, which says whether it may be set.
+    A full mask goes on with one more for each bit, which says whether it may be clear.
     """
 
     def __init__(self, space: spaces.Space) -> None:
@@ -140,12 +156,12 @@ class ActionLayout:
         choices = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.Discrete | spaces.MultiDiscrete)}
         bits = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.MultiBinary)}
         reals = {r: x for r, x in self.leaves.items() if isinstance(x, spaces.Box)}
-        self.choices = [int(n) for leaf in choices.values() for n in _choices(leaf)]
+        self.choices = [int(n) for leaf in choices.values() for n in option_counts(leaf)]
         self.bits = sum(math.prod(leaf.shape) for leaf in bits.values())
-        self.low = np.array([x for leaf in reals.values() for x in leaf.low.flat], np.float32)
-        self.high = np.array([x for leaf in reals.values() for x in leaf.high.flat], np.float32)
+        self.low, self.high = _float32_bounds(list(reals.values()))
         self.reals = len(self.low)
         self.mask_size = sum(self.choices) + self.bits
+        self.full_mask_size = self.mask_size + self.bits
         self.dtype = np.float32 if self.reals else np.int64
         self.columns: dict[Route, slice] = {}
         self.size = 0
@@ -158,28 +174,19 @@ class ActionLayout:
         values = {}
         for route, leaf in self.leaves.items():
             value = rows[..., self.columns[route]].reshape(rows.shape[:-1] + leaf.shape)
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                value = value + leaf.start
-            elif np.issubdtype(leaf.dtype, np.integer):
-                value = np.rint(value)
-            values[route] = value.astype(leaf.dtype)[()]
+            if isinstance(leaf, spaces.Box):
+                values[route] = _inside(value, leaf)[()]
+            else:
+                whole = value.astype(np.int64, copy=False) + getattr(leaf, "start", 0)
+                values[route] = whole.astype(leaf.dtype, copy=False)[()]
         return nest(self.space, values)
 
     def encode(self, action: Any) -> np.ndarray:
         """The row [size] for one member of the space."""
         row = np.empty(self.size, self.dtype)
         for route, leaf in self.leaves.items():
-            row[self.columns[route]] = np.ravel(_follow(action, route)) - np.ravel(getattr(leaf, "start", 0))
+            row[self.columns[route]] = np.ravel(follow(action, route)) - np.ravel(getattr(leaf, "start", 0))
         return row
-
-    def encode_mask(self, mask: Any) -> np.ndarray:
-        """A mask [mask_size] from a flat one, or from a tuple or a dict with one for each choice."""
-        if isinstance(mask, dict):
-            masked = [route for route in self.columns if not isinstance(self.leaves[route], spaces.Box)]
-            return np.concatenate([self.encode_mask(_follow(mask, route)) for route in masked])
-        if isinstance(mask, tuple | list) and np.ndim(mask[0]):
-            return np.concatenate([self.encode_mask(part) for part in mask if part is not None])
-        return np.ravel(mask).astype(bool)
 
 
 def space_to_json(space: spaces.Space) -> dict[str, Any]:
@@ -187,10 +194,11 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_json(child)] for key, child in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
+    narrow = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **narrow}
     if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist(), **narrow}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     assert isinstance(space, spaces.Box)
@@ -200,15 +208,16 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space:
+    narrow: dict[str, Any] = {"dtype": np.dtype(data["dtype"]).type} if "dtype" in data else {}
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(child)) for key, child in data["spaces"]])
         case "Tuple":
             return spaces.Tuple([space_from_json(child) for child in data["spaces"]])
         case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
+            return spaces.Discrete(data["n"], start=data["start"], **narrow)
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"], **narrow)
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
     dtype = np.dtype(data["dtype"])

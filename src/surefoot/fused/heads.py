@@ -45,8 +45,12 @@ def take_row(head: Head, lane: int, outputs: np.ndarray, row: int, mask: np.ndar
     """Put `outputs[row]` into a lane, under `mask[sample]` if the mask has any rows."""
     for j in range(len(head.scores)):
         head.scores[j, lane] = outputs[row, j]
-    for j in range(mask.shape[1] if len(mask) else 0):
+    masked = len(head.scores) - len(head.std) if len(mask) else 0
+    for j in range(masked):
         head.scores[j, lane] = head.scores[j, lane] if mask[sample, j] else np.float32(MASKED)
+    for j in range(masked, mask.shape[1] if len(mask) else 0):  # A full mask also says which bits may be clear.
+        if not mask[sample, j]:
+            head.scores[j - head.bits, lane] = np.float32(-MASKED)
 
 
 @kernel

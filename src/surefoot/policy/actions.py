@@ -143,12 +143,14 @@ class Actions(nn.Module):
             self.register_buffer(name, torch.tensor(value), persistent=False)
 
     def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Distribution:
-        """`outputs` is [B, inputs]; `mask` is [B, mask_size], true where allowed."""
+        """`outputs` is [B, inputs]; `mask` is [B, mask_size] or [B, full_mask_size], true where allowed."""
         layout = self.layout
         scores, mean = outputs.float().split([layout.mask_size, layout.reals], 1)
         if mask is not None:
-            scores = torch.where(mask, scores, MASKED)
+            scores = torch.where(mask[:, : layout.mask_size], scores, MASKED)
         options, bits = scores.split([sum(layout.choices), layout.bits], 1)
+        if mask is not None and mask.shape[1] > layout.mask_size:
+            bits = torch.where(mask[:, layout.mask_size :], bits, -MASKED)
         logits = None
         if len(set(layout.choices)) == 1:
             logits = options.T.contiguous().view(*self.slots.shape, -1)
@@ -156,6 +158,11 @@ class Actions(nn.Module):
             logits = options.T[self.slots].masked_fill(self.padding, MASKED)
         log_std = self.log_std.clamp(MIN_LOG_STD, MAX_LOG_STD) if layout.reals else self.log_std
         return Distribution(logits, bits if layout.bits else None, mean if layout.reals else None, log_std)
+
+    def first_means(self) -> Tensor:
+        """[reals] where learning starts. At 0, a number that has one bound might always be clipped to it."""
+        nearest = torch.zeros_like(self.low).clamp(self.low, self.high)
+        return torch.where(self.bounded | (nearest.abs() > SUREST), 0.0, nearest)
 
     def to_env(self, action: Tensor) -> Tensor:
         """Real numbers are learned on -1..1. Only the env's copy is scaled to the space's bounds and clipped."""
@@ -185,5 +192,8 @@ class Actions(nn.Module):
         return torch.cat([options, action[:, choices:]], 1)
 
     def empty_choices(self, mask: Tensor) -> Tensor:
-        """[..., K] which choices a mask [..., mask_size] leaves without any option."""
-        return ~mask[..., self.slots].any(-1)
+        """[..., K] which choices a mask [..., mask_size] leaves no option. With a full mask, the bits follow."""
+        empty, size = ~mask[..., self.slots].any(-1), self.layout.mask_size
+        if mask.shape[-1] == size:
+            return empty
+        return torch.cat([empty, ~(mask[..., size - self.layout.bits : size] | mask[..., size:])], -1)

@@ -1,12 +1,14 @@
 """What `surefoot.load` returns: a trained policy that acts on raw observations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from surefoot.envs.spaces import MASK_KEY, VECTOR
+from surefoot.envs.masks import MaskReader, row_of
+from surefoot.envs.spaces import VECTOR
+from surefoot.envs.values import BadValue, Malformed, ObservationReader
 from surefoot.errors import NumericalFault, UsageError
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
@@ -25,6 +27,8 @@ class Agent:
         self._memory: torch.Tensor | None = None
         self.observation_space = policy.blueprint.observation_space
         self.action_space = policy.blueprint.action_space
+        self._observations = ObservationReader(policy.observation_layout)
+        self._masks = MaskReader(policy.actions.layout, self.observation_space, self.action_space)
 
     def reset(self, mask: Any = None) -> None:
         """Clear the memory when an episode starts: all of it, or the rows of a batch where `mask` [B] is true."""
@@ -35,25 +39,31 @@ class Agent:
 
     @torch.no_grad()
     def act(self, observation: Any, mask: Any = None, *, greedy: bool = True) -> Any:
-        """The likeliest action, or a sampled one. `mask` is true where allowed; by default `action_mask` in a Dict."""
+        """The likeliest action, or a sampled one. `mask` is as the env gives it; by default `action_mask` in a Dict."""
         policy, layout = self._policy, self._policy.observation_layout
-        is_batch = layout.is_batch(observation)
-        arrays = layout.encode(observation)
+        try:
+            batch = self._observations.rows_in(observation)
+            arrays, complaints = self._observations.read(observation, batch)
+            allowed = self._allowed(observation, mask, batch)
+        except Malformed as complaint:
+            raise UsageError(f"This is not what the policy was trained on: {complaint}.") from None
+        except BadValue as bad:
+            raise NumericalFault(f"{bad}.", "bad-observation") from None
+        for bad_value in complaints.values():
+            raise NumericalFault(f"{bad_value}.", "bad-observation")
         for key, array in arrays.items():
             if not np.isfinite(array).all():
                 index = int(np.argwhere(~np.isfinite(array.reshape(len(array), -1)))[0, 1])
                 raise NumericalFault(f"{layout.field(key, index)} is not finite.", "bad-observation")
         rows = len(arrays[VECTOR])
-        if mask is None and isinstance(observation, dict):
-            mask = observation.get(MASK_KEY)
         inputs = Inputs(
             policy.normalise({key: torch.tensor(array, device=self._device) for key, array in arrays.items()}),
-            None if mask is None else self._allowed(mask if is_batch else [mask]),
+            allowed,
             self._recurrence(rows),
         )
         distribution, self._memory = policy.act(inputs)
         action = policy.actions.to_env(distribution.mode() if greedy else distribution.sample()).cpu().numpy()
-        return policy.actions.layout.decode(action if is_batch else action[0])
+        return policy.actions.layout.decode(action[0] if batch is None else action)
 
     __call__ = act
 
@@ -65,12 +75,19 @@ class Agent:
             self._openers[key] = self._conversations(**options)
         return self._openers[key](Agent(self._policy))
 
-    def _allowed(self, masks: Any) -> torch.Tensor:
-        actions = self._policy.actions
-        allowed = torch.tensor(np.stack([actions.layout.encode_mask(mask) for mask in masks]), device=self._device)
-        if allowed.shape[1] != actions.layout.mask_size:
-            raise UsageError(f"The mask has {allowed.shape[1]} entries, but should have {actions.layout.mask_size}.")
-        if actions.empty_choices(allowed).any():
+    def _allowed(self, observation: Any, mask: Any, batch: int | None) -> torch.Tensor | None:
+        observed = mask is None
+        mask = self._masks.in_observation(observation) if observed else mask
+        if mask is None or not self._policy.actions.layout.mask_size:
+            return None
+        masks = [mask]
+        if batch is not None:
+            by_part = isinstance(mask, Mapping) or (observed and isinstance(mask, tuple))
+            masks = [row_of(mask, row) for row in range(batch)] if by_part else list(mask)
+        if len(masks) != (batch or 1):
+            raise Malformed(f"there are {len(masks)} masks for {batch} observations")
+        allowed = torch.tensor(np.stack([self._masks.read(each, observed) for each in masks]), device=self._device)
+        if self._policy.actions.empty_choices(allowed).any():
             raise NumericalFault("The mask allows no action.", "empty-action-mask")
         return allowed
 

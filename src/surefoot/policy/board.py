@@ -10,6 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from surefoot.policy.size import COPIES_TO_PLAY, require_room
+
+SIZE_SETTINGS = "network.blocks or network.channels"
 SUMMARY_WIDTH, FLATTENED_CHANNELS = 64, 8
 
 
@@ -22,6 +25,12 @@ class BoardBlueprint:
     actions_are_points: bool
     blocks: int
     channels: int
+
+    @property
+    def weights(self) -> int:
+        """Roughly how many there are."""
+        flattened = 0 if self.actions_are_points else FLATTENED_CHANNELS * self.height * self.width + self.actions
+        return 9 * self.channels * (self.planes + 2 * self.blocks * self.channels) + SUMMARY_WIDTH * flattened
 
 
 class Prediction(NamedTuple):
@@ -70,6 +79,7 @@ class BoardNetwork(nn.Module):
 
     def __init__(self, blueprint: BoardBlueprint) -> None:
         super().__init__()
+        require_room(blueprint.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
         self.blueprint, channels, points = blueprint, blueprint.channels, blueprint.height * blueprint.width
         blocks = (Block(channels, blueprint.blocks, pools=index % 2 == 1) for index in range(blueprint.blocks))
         self.trunk = nn.Sequential(_convolution(blueprint.planes, channels, 1), nn.ReLU(inplace=True), *blocks)

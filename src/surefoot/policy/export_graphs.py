@@ -25,7 +25,7 @@ class Case(NamedTuple):
     """A batch of B situations, as the policy gets them."""
 
     leaves: dict[Route, Tensor]  # [B, *shape] each
-    mask: Tensor  # [B, mask_size]
+    mask: Tensor  # [B, full_mask_size] if the policy's masks force bits, else [B, mask_size]
     memory: Tensor  # [B, memory_size]
 
 
@@ -57,6 +57,7 @@ class Graph(nn.Module):
         self.policy = policy
         self.seen, self.acted = policy.observation_layout, policy.actions.layout
         self.memory_size, self.masked = policy.actor.memory_size, policy.blueprint.masked
+        self.forces_bits = self.masked and policy.blueprint.forces_bits
 
     def inputs(self, case: Case) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -87,9 +88,12 @@ class Graph(nn.Module):
             start += count
         if self.acted.bits:
             bits = scores[:, start : self.acted.mask_size]
-            allowed = 1.0 if mask is None else mask[:, start:].float()
-            greedy.append((bits > 0).float() * allowed)
-            sampled.append((torch.rand_like(bits) < bits.sigmoid()).float() * allowed)
+            for chosen, is_set in ((greedy, bits > 0), (sampled, torch.rand_like(bits) < bits.sigmoid())):
+                if mask is not None:
+                    is_set = is_set & mask[:, start : self.acted.mask_size]
+                if mask is not None and self.forces_bits:
+                    is_set = is_set | ~mask[:, self.acted.mask_size :]
+                chosen.append(is_set.float())
         if self.acted.reals:
             actions, mean = self.policy.actions, scores[:, self.acted.mask_size :]
             noise = torch.randn_like(mean) * actions.log_std.clamp(MIN_LOG_STD, MAX_LOG_STD).exp()
@@ -121,7 +125,8 @@ class PlainGraph(Graph):
 
     def inputs(self, case: Case) -> dict[str, Tensor]:
         named = {leaf_name(("observation", *route)): value for route, value in case.leaves.items()}
-        named |= {"action_mask": case.mask} if self.masked else {}
+        named |= {"action_mask": case.mask[:, : self.acted.mask_size].contiguous()} if self.masked else {}
+        named |= {"forced_bits": ~case.mask[:, self.acted.mask_size :]} if self.forces_bits else {}
         return named | ({"memory": case.memory} if self.memory_size else {})
 
     def outputs(self, decision: Decision) -> dict[str, Tensor]:
@@ -129,7 +134,7 @@ class PlainGraph(Graph):
         for name, rows in (("action", decision.greedy), ("sampled_action", decision.sampled)):
             for route, leaf in self.acted.leaves.items():
                 value = rows[:, self.acted.columns[route]].reshape(-1, *leaf.shape)
-                if np.issubdtype(leaf.dtype, np.integer):
+                if leaf.dtype.kind != "f":
                     value = value.round().long() + torch.tensor(getattr(leaf, "start", 0), dtype=torch.int64)
                 named[leaf_name((name, *route))] = value
         named["scores"] = decision.scores
@@ -137,6 +142,8 @@ class PlainGraph(Graph):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         mask = tensors[len(self.seen.leaves)] if self.masked else None
+        if mask is not None and self.forces_bits:
+            mask = torch.cat([mask, ~tensors[len(self.seen.leaves) + 1]], 1)
         leaves = dict(zip(self.seen.leaves, tensors, strict=False))
         return tuple(self.outputs(self.decide(leaves, mask, tensors[-1] if self.memory_size else None)).values())
 

@@ -1,5 +1,6 @@
 """`Policy`: the actor, the critic and their normalisers, as one module that can be rebuilt from JSON."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,10 @@ from surefoot.policy.encoders import Observations, make_encoder
 from surefoot.policy.layers import linear, mlp
 from surefoot.policy.memory import Memory, Recurrence
 from surefoot.policy.normalisers import Normaliser, RewardScaler, wide_float
+from surefoot.policy.size import COPIES_TO_PLAY, require_room
+from surefoot.policy.vision import IMAGE_FEATURES
+
+SIZE_SETTINGS = "network.hidden or network.memory_size"
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,28 @@ class Blueprint:
     agents: int = 1
     """How many agents the critic sees together."""
     state_size: int = 0
+    forces_bits: bool = False
+    """Whether its masks have forced a bit on."""
+    standardised: bool | None = False
+    """Whether its normaliser does the work of NormalizeObservation. None if it was stored before that was possible."""
+
+    @property
+    def weights(self) -> int:
+        """Roughly how many there are, a user's encoder and the convolutions apart."""
+        network, layout, actions = (
+            self.network,
+            ObservationLayout(self.observation_space),
+            ActionLayout(self.action_space),
+        )
+        seen = 0 if network.encoder else layout.size + IMAGE_FEATURES * len(layout.images)
+        widths = [seen, *network.hidden]
+        tower = sum(before * after for before, after in itertools.pairwise(widths))
+        if network.memory:
+            tower += 4 * network.memory_size * (widths[-1] + network.memory_size)
+            widths.append(network.memory_size)
+        team = {"local": 0, "central": (self.state_size or self.agents * seen) * [*network.hidden, 1][0]}
+        critic = 0 if network.shared and self.critic == "local" else tower + team.get(self.critic, 5 * widths[-1] ** 2)
+        return tower + critic + max(widths[-1], 1) * (actions.mask_size + actions.reals)
 
     def to_json(self) -> dict[str, Any]:
         written = {name: space_to_json(getattr(self, name)) for name in ("observation_space", "action_space")}
@@ -37,7 +64,8 @@ class Blueprint:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Blueprint":
         read = {name: space_from_json(data[name]) for name in ("observation_space", "action_space")}
-        return cls(**{**data, **read, "network": Network(**data["network"])})
+        fields: dict[str, Any] = {"standardised": None, **data, **read, "network": Network(**data["network"])}
+        return cls(**fields)
 
 
 class Inputs(NamedTuple):
@@ -79,6 +107,7 @@ class Tower(nn.Module):
 class Policy(nn.Module):
     def __init__(self, blueprint: Blueprint, device: torch.device | str = "cpu") -> None:
         super().__init__()
+        require_room(blueprint.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
         self.blueprint = blueprint
         network, wide = blueprint.network, wide_float(device)
         layout = self.observation_layout = ObservationLayout(blueprint.observation_space)
@@ -90,6 +119,8 @@ class Policy(nn.Module):
         self.actor = Tower(layout, network)
         self.actions = Actions(ActionLayout(blueprint.action_space), network.log_std)
         self.head = linear(self.actor.size, self.actions.inputs, gain=0.01)
+        with torch.no_grad():
+            self.head.bias[self.actions.layout.mask_size :] = self.actions.first_means()
         self.critic: Tower | CentralCritic | AttentionCritic | None
         if blueprint.critic == "central":
             self.critic = CentralCritic(layout, network, blueprint.agents, blueprint.state_size)

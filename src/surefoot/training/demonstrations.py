@@ -1,5 +1,6 @@
 """Where demonstrations come from: the task's recordings, its scripted player, or a user's file."""
 
+import io
 import math
 import zipfile
 import zlib
@@ -11,12 +12,16 @@ from gymnasium import spaces
 
 from surefoot.config.schema import Imitation
 from surefoot.envs.batch import Array, BatchEnv, Demonstrations, Group
+from surefoot.envs.replies import raise_failures
 from surefoot.envs.spaces import Leaf, Route, leaf_name, nest
 from surefoot.errors import UsageError
+from surefoot.guard import archives
 
 FORMAT = 1
 MAX_BYTES = 2**31
 """Of a file once it is unpacked, and of a recording."""
+_PACKING = archives.Packing(ratio=200, harmless_bytes=256_000_000)
+"""Pictures of grid worlds pack very well, and zeros better still."""
 
 
 def gather(env: BatchEnv, groups: list[Group], settings: Imitation) -> Demonstrations:
@@ -35,6 +40,16 @@ def _finite_rows(array: np.ndarray) -> np.ndarray:
     return np.isfinite(array).all(tuple(range(1, array.ndim)))
 
 
+def _recover(env: BatchEnv) -> np.ndarray:
+    """Reset the envs that have failed, and say which those are [N]. One that then fails again is an error."""
+    failed = np.isin(np.arange(env.num_envs), [failure.env for failure in env.failures if not failure.harmless])
+    if failed.any():
+        env.failures[:] = [failure for failure in env.failures if failure.harmless]
+        env.reset(env.to_device(failed))
+        raise_failures(env.failures)
+    return failed
+
+
 def record_script(env: BatchEnv, groups: list[Group], steps: int) -> Demonstrations:
     """What `groups` do in `steps` steps with everyone scripted. The env is left in the middle of its episodes."""
     if type(env).play_scripted is BatchEnv.play_scripted:
@@ -50,6 +65,8 @@ def record_script(env: BatchEnv, groups: list[Group], steps: int) -> Demonstrati
     ]
     rows: dict[str, list[np.ndarray]] = {}
     env.reset()
+    _recover(env)
+    faults = 0
     for _ in range(rounds):
         for group in env.groups:
             env.play_scripted(group)
@@ -61,11 +78,16 @@ def record_script(env: BatchEnv, groups: list[Group], steps: int) -> Demonstrati
         env.step()
         for group, episode in zip(groups, episodes, strict=True):
             episode += _host(group.terminated) | _host(group.truncated)
+        failed = _recover(env)
+        faults += int(failed.sum())
+        for episode in episodes:
+            episode += failed[:, None] & (episode % rounds < rounds - 1)
     arrays = {name: np.concatenate(rows.pop(name)) for name in list(rows)}
     sound = np.all([_finite_rows(array) for array in arrays.values()], 0)
     order = np.argsort(arrays["episode"], kind="stable")
     arrays = {name: array[order[sound[order]]] for name, array in arrays.items()}
     notes = [f"Left out {(~sound).sum():,} scripted decisions with numbers that were not finite."] * (not sound.all())
+    notes += [f"Ended {faults:,} scripted episodes early, at a fault of the env."] * bool(faults)
     action, episode, mask = arrays.pop("action"), arrays.pop("episode"), arrays.pop("mask", None)
     return Demonstrations(arrays, action, episode, mask, notes)
 
@@ -78,13 +100,17 @@ def read_file(path: Path, group: Group) -> Demonstrations:
         raise UsageError(f"imitation.demonstrations={path}: {error}") from None
 
 
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    return np.lib.format.read_array(io.BytesIO(archives.read_member(archive, member)), allow_pickle=False)
+
+
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            if archives.unpacked_bytes(archive) > MAX_BYTES:
                 raise UsageError(f"it unpacks to over {MAX_BYTES:,} bytes, the limit.")
-        with np.load(path, allow_pickle=False) as stored:
-            return {name: np.asarray(stored[name]) for name in stored.files}
+            _PACKING.require("it", archives.unpacked_bytes(archive), path.stat().st_size)
+            return {each.filename.removesuffix(".npy"): _read_array(archive, each) for each in archive.infolist()}
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}. Give task, scripted or a FILE.npz.") from None
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
@@ -124,6 +150,9 @@ class _Columns:
             chosen = array - np.float64(getattr(leaf, "start", 0))
             within = (chosen >= 0) & (chosen < (2 if isinstance(leaf, spaces.MultiBinary) else options))
             _require(within & (chosen % 1 == 0), f"`{name}` is not in {leaf}")
+        elif leaf.dtype.kind != "f":
+            with np.errstate(invalid="ignore"):
+                _require(array.astype(leaf.dtype) == array, f"`{name}` cannot be held in {leaf}")
         return array
 
 
@@ -139,7 +168,9 @@ def _decode(arrays: dict[str, np.ndarray], group: Group) -> Demonstrations:
         action[:, layout.columns[route]] = taken.reshape(columns.rows, -1)
     mask = None
     if "masks" in arrays:
-        mask = columns.take("masks", (layout.mask_size,)).astype(bool)
+        mask = columns.take("masks", (layout.mask_size,))
+        _require((mask == 0) | (mask == 1), "`masks` is neither 0 nor 1")
+        mask = mask.astype(bool)
         choices, first = len(layout.choices), np.cumsum([0, *layout.choices])
         allowed = np.take_along_axis(mask, action[:, :choices].astype(int) + first[:-1], 1).all(1)
         allowed &= (mask[:, first[-1] :] >= action[:, choices : choices + layout.bits]).all(1)

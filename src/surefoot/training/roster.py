@@ -1,6 +1,9 @@
 """Which policies a run has, and how they are built and loaded."""
 
+import contextlib
 import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -10,14 +13,17 @@ from surefoot.config import layers
 from surefoot.config.fields import validate
 from surefoot.config.schema import Config, PolicySettings
 from surefoot.envs.batch import BatchEnv, Group
-from surefoot.envs.spaces import ActionLayout, ObservationLayout
+from surefoot.envs.intake import AdaptedGroup
 from surefoot.errors import UsageError, did_you_mean
+from surefoot.policy import fit
 from surefoot.policy.agent import Agent
-from surefoot.policy.network import Blueprint, Policy
+from surefoot.policy.network import SIZE_SETTINGS, Blueprint, Policy
+from surefoot.policy.size import COPIES_TO_TRAIN, require_room
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Lineup, Player
 
-_CRITICS: dict[str, Literal["central", "attention"]] = {"mappo": "central", "poca": "attention"}
+_CRITICS: dict[str, Literal["local", "central", "attention"]] = {"mappo": "central", "poca": "attention"}
 
 
 def settings_of(config: Config, policy: str) -> PolicySettings:
@@ -25,41 +31,125 @@ def settings_of(config: Config, policy: str) -> PolicySettings:
 
 
 def _blueprint(env: BatchEnv, group: Group, config: Config) -> Blueprint:
-    critic = _CRITICS.get(config.algorithm.name)
+    critic = _CRITICS.get(config.algorithm.name, "local")
     state_size = env.state.shape[1] if critic == "central" and env.state is not None else 0
-    together = (critic, group.agents, state_size) if critic else ()
-    return Blueprint(group.observation_space, group.action_space, config.network, group.masked, *together)
+    standardised = _is_standardised(group)
+    return Blueprint(
+        group.observation_space,
+        group.action_space,
+        config.network.model_copy(update={"normalize_observations": True}) if standardised else config.network,
+        group.masked,
+        critic,
+        1 if critic == "local" else group.agents,
+        state_size,
+        group.forces_bits,
+        standardised,
+    )
 
 
-def build_policies(env: BatchEnv, config: Config) -> dict[str, Policy]:
-    """A new network for each policy that has one."""
+def _is_standardised(group: Group) -> bool:
+    return isinstance(group, AdaptedGroup) and group.standardised
+
+
+@contextlib.contextmanager
+def _origin(config: Config, policy: str, resumed: Checkpoint | None) -> Iterator[tuple[Checkpoint, str] | None]:
+    """The checkpoint that a policy's first weights come from, if any, and its name there."""
+    own = settings_of(config, policy).init_from
+    if resumed or not (path := own or config.init_from):
+        yield (resumed, policy) if resumed else None
+        return
+    try:
+        checkpoint = find_checkpoint(path)
+        yield checkpoint, stored_name(checkpoint, policy)
+    except UsageError as error:
+        raise UsageError(f"{f'policies.{policy}.' if own else ''}init_from={path}: {error}") from None
+
+
+def _stored_blueprint(checkpoint: Checkpoint, name: str) -> Blueprint:
+    if name not in checkpoint.record["policies"]:
+        raise UsageError(f"{checkpoint.path} has no network for {name}.")
+    return Blueprint.from_json(checkpoint.record["policies"][name])
+
+
+def _plays_other_env(checkpoint: Checkpoint, config: Config) -> bool:
+    """Whether the user has asked for other env options than the run had, which may well come with other bounds."""
+    return checkpoint.record["state"]["env"]["env"] != config.model_dump(mode="json")["env"]
+
+
+def _require_spaces(stored: Blueprint, group: Group, checkpoint: Checkpoint, any_bounds: bool) -> None:
+    """Also arranges the group's keys as the policy has them."""
+    spaces = {"observation_space": group.observation_space, "action_space": group.action_space}
+    wanted = replace(stored, **spaces, standardised=_is_standardised(group))  # type: ignore[arg-type]
+    fit.require_raw_observations(stored, wanted, checkpoint.path)
+    if found := list(fit.space_differences(stored, wanted, any_bounds)):
+        only_bounds = not any(fit.space_differences(stored, wanted, any_bounds=True))
+        advice = f" A new run with init_from={checkpoint.path} takes other bounds." if only_bounds else ""
+        raise UsageError(
+            f"The policy in {checkpoint.path} has other spaces than {group.name}: {'; '.join(found)}.{advice}"
+        )
+    group.order_keys(stored.observation_space, stored.action_space)
+
+
+def _first_blueprint(env: BatchEnv, group: Group, config: Config, resumed: Checkpoint | None) -> Blueprint:
+    if settings_of(config, group.policy).player != "network":
+        return _blueprint(env, group, config)
+    with _origin(config, group.policy, resumed) as origin:
+        if origin is None:
+            return _blueprint(env, group, config)
+        stored = _stored_blueprint(*origin)
+        _require_spaces(stored, group, origin[0], any_bounds=not resumed or _plays_other_env(resumed, config))
+        wanted = _blueprint(env, group, config)
+        if found := list(fit.network_differences(stored, wanted)):
+            raise UsageError(f"The stored network does not fit: {'; '.join(found)}. Give the stored settings.")
+        return _with_masks(wanted, [stored])
+
+
+def _with_masks(blueprint: Blueprint, others: Sequence[Blueprint | Group]) -> Blueprint:
+    masked, forces_bits = (any(getattr(x, key) for x in (blueprint, *others)) for key in ("masked", "forces_bits"))
+    return replace(blueprint, masked=masked, forces_bits=forces_bits)
+
+
+def describe_policies(policies: dict[str, Policy], env: BatchEnv) -> dict[str, Any]:
+    """For a checkpoint. A Python env may have shown its first mask since the networks were built."""
+    described = {}
+    for name, policy in policies.items():
+        groups = [group for group in env.groups if group.policy == name]
+        described[name] = _with_masks(policy.blueprint, groups).to_json()
+    return described
+
+
+def build_policies(
+    env: BatchEnv, config: Config, resumed: Checkpoint | None = None, ranks: Ranks = ALONE
+) -> dict[str, Policy]:
+    """A new network for each policy that has one. It fits the weights that `initialise` will give it."""
     blueprints: dict[str, Blueprint] = {}
+    for group in env.groups if ranks.rank == 0 else ():
+        if group.policy not in blueprints:
+            blueprints[group.policy] = _first_blueprint(env, group, config, resumed)
+    blueprints = ranks.from_first(blueprints)
     for group in env.groups:
-        blueprint = _blueprint(env, group, config)
-        if blueprints.setdefault(group.policy, blueprint) != blueprint:
+        shared, own = blueprints[group.policy], _blueprint(env, group, config)
+        if any(fit.space_differences(shared, own, any_bounds=True)) or shared.agents != own.agents:
             raise UsageError(f"The groups that share the policy {group.policy} differ in their spaces or their size.")
+        group.order_keys(shared.observation_space, shared.action_space)
+        if isinstance(group, AdaptedGroup) and group.rewards_scaled:
+            config.algorithm = config.algorithm.model_copy(update={"normalize_rewards": True})
     for name in config.policies.keys() - blueprints.keys():
         raise UsageError(
             f"policies.{name}: there is no such policy.{did_you_mean(name, blueprints)} "
             f"This env has: {', '.join(blueprints)}."
         )
-    networks = (name for name in blueprints if settings_of(config, name).player == "network")
+    networks = [name for name in blueprints if settings_of(config, name).player == "network"]
+    require_room(sum(blueprints[name].weights for name in networks), COPIES_TO_TRAIN, SIZE_SETTINGS, config.device)
     return {name: Policy(blueprints[name], config.device) for name in networks}
 
 
 def initialise(policies: dict[str, Policy], config: Config, resumed: Checkpoint | None) -> None:
     """Take the weights and normalisers from the checkpoint that is resumed, or else from `init_from`."""
     for name, policy in policies.items():
-        own = settings_of(config, name).init_from
-        if resumed:
-            copy_weights(policy, resumed, name)
-        elif path := own or config.init_from:
-            key = f"policies.{name}.init_from" if own else "init_from"
-            try:
-                checkpoint = find_checkpoint(path)
-                copy_weights(policy, checkpoint, stored_name(checkpoint, name))
-            except UsageError as error:
-                raise UsageError(f"{key}={path}: {error}") from None
+        with _origin(config, name, resumed) as origin:
+            if origin is not None:
+                copy_weights(policy, *origin)
 
 
 def copy_weights(policy: torch.nn.Module, checkpoint: Checkpoint, name: str) -> None:
@@ -84,6 +174,8 @@ def pick(wanted: str, names: list[str], flag: str) -> str:
 
 def stored_name(checkpoint: Checkpoint, policy: str) -> str:
     """The checkpoint's policy of that name; or its only one, if it comes from an env that has no other."""
+    if "board" in checkpoint.record:
+        raise UsageError(f"{checkpoint.path} was trained on a Game, and cannot play an env.")
     stored = list(checkpoint.record["policies"])
     if policy not in stored and set(checkpoint.record["groups"].values()) != set(stored[:1]):
         raise UsageError(f"{checkpoint.path} has no network for {policy}, only for {', '.join(stored)}.")
@@ -95,30 +187,25 @@ def main_group(checkpoint: Checkpoint, wanted: str | None) -> str:
     return pick(wanted, list(checkpoint.record["groups"]), "--as") if wanted else checkpoint.record["main_group"]
 
 
-def load_policy(checkpoint: Checkpoint, name: str, device: str = "cpu", plays: Group | None = None) -> Policy:
-    """A stored policy, checked against the group that it is to play."""
+def load_policy(
+    checkpoint: Checkpoint, name: str, device: str = "cpu", plays: Group | None = None, any_bounds: bool = False
+) -> Policy:
+    """A stored policy, checked against the group that it is to play, whose keys then take the policy's order."""
     name = stored_name(checkpoint, name)
-    blueprint = Blueprint.from_json(checkpoint.record["policies"][name])
+    blueprint = _stored_blueprint(checkpoint, name)
     if plays is not None:
-        observations, actions = ObservationLayout(blueprint.observation_space), ActionLayout(blueprint.action_space)
-        shapes = [(layout.choices, layout.bits, layout.reals) for layout in (actions, plays.action_layout)]
-        if observations.arrays != plays.observation_layout.arrays or shapes[0] != shapes[1]:
-            raise UsageError(
-                f"The policy in {checkpoint.path} has other spaces than {plays.name}: it maps "
-                f"{blueprint.observation_space} to {blueprint.action_space}, but this env needs "
-                f"{plays.observation_space} to {plays.action_space}."
-            )
+        _require_spaces(blueprint, plays, checkpoint, any_bounds)
     policy = Policy(blueprint, device)
     copy_weights(policy, checkpoint, name)
     return policy
 
 
 def load_lineup(checkpoint: Checkpoint, env: BatchEnv, config: Config) -> Lineup:
-    lineup = {}
+    lineup, any_bounds = {}, _plays_other_env(checkpoint, config)
     for group in env.groups:
         player = settings_of(config, group.policy).player
         lineup[group.name] = Player(
-            load_policy(checkpoint, group.policy, config.device, group) if player == "network" else player
+            load_policy(checkpoint, group.policy, config.device, group, any_bounds) if player == "network" else player
         )
     return lineup
 

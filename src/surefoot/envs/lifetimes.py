@@ -1,0 +1,65 @@
+"""Who holds an env object, how it is seeded when it is made again, and how it is closed after it hung."""
+
+import contextlib
+import random
+import sys
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from surefoot.errors import UsageError
+
+CLOSE_SECONDS = 3.0
+_holders: "weakref.WeakValueDictionary[int, Claim]" = weakref.WeakValueDictionary()
+
+
+class Claim:
+    """Keeps env objects for one adapter. Whoever else stepped or reset them would spoil its episodes."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, Any] = {}
+
+    def take(self, envs: Iterable[Any]) -> None:
+        for env in (getattr(env, "unwrapped", env) for env in envs):
+            if id(env) in _holders:
+                other = "another copy" if _holders[id(env)] is self else "training"
+                raise UsageError(
+                    f"The source returned the same env twice: {other} already uses this {type(env).__name__}. "
+                    "It should make a new one on each call, for each copy and for evaluation."
+                )
+            _holders[id(env)], self._held[id(env)] = self, env
+
+    def release(self, envs: Iterable[Any] | None = None) -> None:
+        """These, or all."""
+        for key in list(self._held) if envs is None else [id(getattr(env, "unwrapped", env)) for env in envs]:
+            if self._held.pop(key, None) is not None:
+                del _holders[key]
+
+
+def next_seed(seed: int) -> int:
+    """For an env that is made again. Under its old seed it would play its way into the same fault."""
+    return int(np.random.SeedSequence([seed, 1]).generate_state(1)[0] >> 1)
+
+
+def seed_process(seed: int) -> None:
+    """The global generators of a process that only steps envs."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def discard(env: Any) -> None:
+    """Close an env that has failed, and may well fail in that too."""
+    with contextlib.suppress(Exception):
+        env.close()
+
+
+def abandon(env: Any) -> None:
+    """Close an env that was interrupted in a call, without waiting long for whatever it waits for."""
+    closing = threading.Thread(target=discard, args=(env,), daemon=True)
+    closing.start()
+    closing.join(CLOSE_SECONDS)

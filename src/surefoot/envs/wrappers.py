@@ -1,0 +1,71 @@
+"""Looks through the wrappers around a Gymnasium or PettingZoo env."""
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from surefoot.errors import UsageError
+
+
+def layers_of(env: Any) -> list[Any]:
+    """From the outermost wrapper to the env itself."""
+    layers, innermost = [env], getattr(env, "unwrapped", env)
+    while layers[-1] is not innermost:
+        inner = vars(layers[-1]).get("env", vars(layers[-1]).get("aec_env"))
+        layers.append(innermost if inner is None or any(inner is layer for layer in layers) else inner)
+    return layers
+
+
+def holder_of(env: Any, name: str) -> Any:
+    """The innermost layer that has an attribute, or None. Some wrappers only pass on those of the env."""
+    return next((layer for layer in reversed(layers_of(env)) if hasattr(layer, name)), None)
+
+
+def set_attributes(env: Any, options: Mapping[str, Any]) -> None:
+    """A Python env's options are its attributes, or those of its wrappers."""
+    for name, value in options.items():
+        if (holder := holder_of(env, name)) is None:
+            raise no_such_option(env, name)
+        try:
+            setattr(holder, name, copy.deepcopy(value))
+        except Exception as error:
+            raise UsageError(f"curriculum.{name}: setting it to {value!r} raised {error!r}.") from error
+
+
+def no_such_option(env: Any, name: str) -> UsageError:
+    return UsageError(f"curriculum.{name}: {type(env.unwrapped).__name__} has no attribute {name} to set.")
+
+
+def mask_holder(env: Any) -> Any:
+    """The outermost layer that has `action_masks`, or None."""
+    return next((layer for layer in layers_of(env) if hasattr(layer, "action_masks")), None)
+
+
+def offered_mask(holder: Any) -> Any:
+    masks = holder.action_masks
+    return masks() if callable(masks) else masks
+
+
+def seed_spaces(env: gymnasium.Env, seed: int) -> None:
+    """An env may draw from its own spaces, which `reset` does not seed."""
+    for layer in (env.unwrapped, env):
+        for space in (getattr(layer, name, None) for name in ("observation_space", "action_space")):
+            if isinstance(space, gymnasium.Space):
+                space.seed(seed)
+
+
+def picture_of(env: Any) -> Any:
+    """What a Gymnasium or PettingZoo env renders, as pixels or else as text, whichever mode it was made with."""
+    inner, listed = env.unwrapped, env.metadata.get("render_modes") or ["rgb_array"]
+    if mode := next((mode for mode in ("rgb_array", "ansi") if mode in listed), None):
+        if getattr(inner, "render_mode", None) != mode:
+            inner.render_mode = mode
+        with contextlib.suppress(NotImplementedError):
+            return env.render()
+    raise UsageError(
+        f"{type(inner).__name__} does not render to a picture or to text. Give it a method render() that returns "
+        'a NumPy array of uint8 [height, width, 3], and metadata["render_modes"] = ["rgb_array"].'
+    )

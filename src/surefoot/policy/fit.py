@@ -1,0 +1,47 @@
+"""Whether a stored policy meets what it was made for."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from surefoot.envs.matching import differences
+from surefoot.envs.spaces import ObservationLayout
+from surefoot.errors import UsageError
+from surefoot.policy.network import Blueprint
+
+_WITHOUT_EFFECT = {"log_std", "sequence_length", "blocks", "channels"}
+"""Settings that do not change what given weights compute."""
+
+
+def _shapes(blueprint: Blueprint) -> dict[str, tuple[int, ...]]:
+    return {key: shape for key, (shape, _) in ObservationLayout(blueprint.observation_space).arrays.items()}
+
+
+def space_differences(stored: Blueprint, wanted: Blueprint, any_bounds: bool) -> Iterator[str]:
+    """`any_bounds` lets the bounds of observations differ, except those that scale an image."""
+    # NormalizeObservation hides the bounds and the type of the raw space.
+    if stored.standardised == wanted.standardised or not (stored.standardised or wanted.standardised):
+        yield from differences("observation", stored.observation_space, wanted.observation_space, any_bounds)
+    elif _shapes(stored) != _shapes(wanted) or stored.observation_space.shape != wanted.observation_space.shape:
+        yield f"observation is {stored.observation_space} there and {wanted.observation_space} here"
+    yield from differences("action", stored.action_space, wanted.action_space)
+
+
+def network_differences(stored: Blueprint, wanted: Blueprint) -> Iterator[str]:
+    unused = _WITHOUT_EFFECT | (set() if wanted.network.memory else {"memory_size"})
+    unused |= set() if len(_shapes(wanted)) > 1 and not wanted.network.encoder else {"vision"}
+    for key, here in wanted.network:
+        there = getattr(stored.network, key)
+        same = there == here
+        if not same and key not in unused:
+            yield f"network.{key} is {there} there and {here} here"
+    if stored.critic != wanted.critic:
+        yield f"the critic is {stored.critic} there and {wanted.critic} here, as algorithm.name has it"
+
+
+def require_raw_observations(stored: Blueprint, wanted: Blueprint, path: Path) -> None:
+    if wanted.standardised and stored.standardised is None:
+        raise UsageError(
+            f"The policy in {path} was trained behind NormalizeObservation by a release that did not save that "
+            "wrapper's statistics. Train it again; or give the wrapper's obs_rms the env's mean and variance, and set "
+            "its update_running_mean to False."
+        )
