@@ -51,6 +51,13 @@ def lambda_returns(
     return returns, known & acts
 
 
+def blame(steps: Steps, decay: float) -> Tensor:
+    """[T, ...] 1 for the latest decision before a cut, and `decay` times less for each earlier one of that episode."""
+    goes_on = ~(steps.terminated | steps.truncated | steps.cut)
+    factor = goes_on * torch.where(steps.acting[1:], decay, 1.0)
+    return backward_scan(steps.cut.float(), factor, torch.zeros_like(factor[0])) * steps.acting[:-1]
+
+
 def running_returns(steps: Steps, carried: Tensor, gamma: float) -> Tensor:
     """[T, ...] each episode's discounted sum of rewards so far, which goes on from `carried` and updates it."""
     keep = gamma * ~(steps.terminated | steps.truncated | steps.cut)

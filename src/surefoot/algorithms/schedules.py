@@ -1,9 +1,21 @@
-"""Coefficients that follow the step count, never the clock."""
+"""Coefficients that follow a run's progress."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 
-def scheduled(setting: float | list[tuple[int, float]], step: int, horizon: int, left: float = 1.0) -> float:
+class Position(NamedTuple):
+    """Where a run stands in its schedules."""
+
+    step: int
+    horizon: float = math.inf
+    """The step at which the run is expected to end."""
+
+
+def scheduled(setting: float | list[tuple[int, float]], step: int, horizon: float, left: float = 1.0) -> float:
     """A list of (step, value) points, read at `step`; or a number that falls in a line to `left` of itself."""
-    points = setting if isinstance(setting, list) else [(0, setting), (horizon, setting * left)]
-    return float(np.interp(step, [at for at, _ in points], [value for _, value in points]))
+    if isinstance(setting, list):
+        return float(np.interp(float(step), [float(at) for at, _ in setting], [value for _, value in setting]))
+    return setting * (1 - (1 - left) * min(step / horizon, 1.0))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from surefoot.config.fields import NonNegative, Settings, Whole
 
@@ -10,7 +10,9 @@ Range = tuple[float, float]
 
 
 class Sampler(Settings):
-    value: float | None = Field(None, description="A fixed value.")
+    value: StrictBool | StrictInt | StrictStr | float | None = Field(
+        None, description="A fixed value: a number, true or false, or a word.", union_mode="left_to_right"
+    )
     uniform: Range | list[Range] | None = Field(None, description="Draw from [low, high], or a list of such ranges.")
     normal: tuple[float, NonNegative] | None = Field(None, description="Draw with this [mean, deviation].")
     seed: Whole | None = Field(None, description="Seeds these draws apart from the run's `seed`.")
@@ -36,7 +38,7 @@ class Sampler(Settings):
 class Goal(Settings):
     measure: Literal["return", "progress"] = Field(
         "return",
-        description="Recent episodes' mean return for each agent, or the share of `schedule_steps` that is done.",
+        description="Recent episodes' mean return for each agent, or the share of the run that is done.",
     )
     threshold: float = Field(description="The lesson ends once the measure is above this.")
     episodes: Whole = Field(

@@ -21,6 +21,16 @@ CAUSES: dict[str, Cause] = {
         "The number reached the loss through returns or targets, and never went into a layer.",
         "Give that case a finite reward, or drop the episodes in which it arises.",
     ),
+    "huge-value": Cause(
+        "The environment gave a finite number far beyond its usual ones, as a simulator does on its way to infinity.",
+        "It is 100 times the usual size or more, and too few episodes have had one like it.",
+        "If the value is real, do nothing. Otherwise shorten the simulator's time step, or end the episode sooner.",
+    ),
+    "env-error": Cause(
+        "The environment raised an exception, or its process died.",
+        "The incident holds the traceback.",
+        "Repair the line that the traceback names. A math error there is often a bad number on its way.",
+    ),
     "empty-action-mask": Cause(
         "A mask ruled out every action, so a softmax had nothing to share the probability among.",
         "A whole row was -inf on its way into softmax, log_softmax or logsumexp.",
@@ -128,6 +138,11 @@ WARNINGS: dict[str, Cause] = {
         "Weights, gradients, logits or values keep growing. The run is still finite, but is heading for overflow.",
         "A magnitude rose by several orders over many updates.",
         "Lower the learning rate, clip the gradient, and check that the loss has a lower bound.",
+    ),
+    "env-stall": Cause(
+        "A call of the environment has not returned.",
+        "It has taken longer than guard.stall_seconds.",
+        "Look for an endless loop or a lost connection there. Ctrl-C or SIGTERM still saves the run and stops it.",
     ),
     "loss-broadcast": Cause(
         "A [b, 1] tensor met a [b] one and made [b, b], so each sample is paired with every other sample's target.",

@@ -11,17 +11,21 @@ import torch
 from torch import Tensor
 
 from surefoot.algorithms import poca
-from surefoot.algorithms.returns import Steps, lambda_returns, running_returns, standardise
+from surefoot.algorithms.returns import Steps, blame, lambda_returns, masked_mean, running_returns, standardise
 from surefoot.config.schema import Algorithm
 from surefoot.policy.encoders import Observations
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
 from surefoot.training.episodes import EpisodeLog
+from surefoot.training.outliers import HUGE
 from surefoot.training.scale.ranks import ALONE, Ranks
-from surefoot.training.seats import Rollout
+from surefoot.training.seats import Outliers, Rollout
 
 _OBSERVATION = "observation/"
 BASELINE_UNITS = 4096
+OUTLIER_REWARD = 10.0
+"""The most that a reward counts in scaled units while it stays out of the scale."""
+BLAME_DECAY = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Batch:
     """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them.
 
     `anchor`, `anchor_log_std` and `pull` are there while the policy is pulled toward the one that was imitated.
+    `blame` is there if faults are priced, and says how shortly before one each decision was made.
     """
 
     fields: dict[str, Tensor]
@@ -72,11 +77,39 @@ def _steps(rollout: Rollout, log: EpisodeLog, as_team: bool) -> Steps:
 
 
 def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorithm, ranks: Ranks) -> Steps:
+    reward, counted, outlying = steps.reward, steps, None
+    if (bound := rollout.outliers.reward_bound) is not None:
+        # A team's reward is the sum of its agents' and its own.
+        parts = rollout.seat.shape[1] // reward.shape[-1] + (rollout.seat.team_reward is not None)
+        outlying = reward.abs() > parts * bound
+        counted = steps._replace(reward=reward.masked_fill(outlying, 0))
+        most = parts * bound or HUGE  # The very first rewards have no usual size to go by.
+        reward = reward.clamp(-most, most)
     if algorithm.normalize_rewards:
-        sums = running_returns(steps, rollout.seat.discounted[:, : steps.reward.shape[-1]], algorithm.gamma)
+        sums = running_returns(counted, rollout.seat.discounted[:, : reward.shape[-1]], algorithm.gamma)
         policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten(), ranks.total)
-        steps = steps._replace(reward=policy.reward_scaler(steps.reward))
-    return steps._replace(reward=steps.reward * algorithm.reward_scale)
+        reward = policy.reward_scaler(reward)
+        if outlying is not None:
+            reward = torch.where(outlying, reward.clamp(-OUTLIER_REWARD, OUTLIER_REWARD), reward)
+    return steps._replace(reward=reward * algorithm.reward_scale)
+
+
+def _without_huge_inputs(steps: Steps, outliers: Outliers) -> Steps:
+    """The decisions on huge inputs, and those that led to them, have no return: as if the env had failed there."""
+    for unknown in (outliers.inputs, outliers.next_values):
+        if unknown is not None:
+            for_whom = unknown if unknown.shape == steps.cut.shape else unknown.any(-1, keepdim=True)
+            steps = steps._replace(cut=steps.cut | for_whom)
+    return steps
+
+
+def _blank(fields: dict[str, Tensor], rows: Tensor) -> None:
+    """Rows [T, N, A] that are not learned from still pass through the network, where they could overflow."""
+    for name in (name for name in fields if name.startswith(_OBSERVATION) or name in ("state", "value", "returns")):
+        field = fields[name]
+        where = rows if field.shape[2] == rows.shape[2] else rows.any(2, keepdim=True)
+        fields[name] = field.masked_fill(where.view(*where.shape, *[1] * (field.ndim - 3)), 0)
+    fields["valid"] = fields["valid"] & ~rows
 
 
 def observation_fields(observations: Observations, policy: Policy) -> dict[str, Tensor]:
@@ -99,9 +132,16 @@ def _anchor_fields(batch: Batch, anchor: Policy) -> dict[str, Tensor]:
 
 
 def _group_batch(
-    rollout: Rollout, log: EpisodeLog, policy: Policy, algorithm: Algorithm, anchor: Policy | None, ranks: Ranks
+    rollout: Rollout,
+    log: EpisodeLog,
+    policy: Policy,
+    algorithm: Algorithm,
+    anchor: Policy | None,
+    ranks: Ranks,
+    with_blame: bool,
 ) -> Batch:
-    steps = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm, ranks)
+    played = _rescaled(_steps(rollout, log, algorithm.name == "poca"), rollout, policy, algorithm, ranks)
+    steps = _without_huge_inputs(played, rollout.outliers)
     agents = slice(steps.reward.shape[-1])
     lam: Tensor | float = 1.0 if algorithm.name == "reinforce" else algorithm.gae_lambda
     if algorithm.time_horizon:
@@ -119,6 +159,11 @@ def _group_batch(
         fields["mask"] = rollout.mask
     if (state := policy.normalise_state(rollout.state)) is not None:
         fields["state"] = state[:, :, None]
+    if with_blame:
+        fields["blame"] = blame(played, BLAME_DECAY) * acting
+        fields["valid"] = fields["valid"] | (fields["blame"] > 0)  # A cut decision's return is its own value.
+    if rollout.outliers.inputs is not None:
+        _blank(fields, rollout.outliers.inputs)
     if policy.memory_size:
         fields["ended"] = outcomes.terminated | outcomes.truncated | log.ended(slice(None))[..., None]
     fields = _in_sequences(fields, length)
@@ -137,6 +182,12 @@ def _baseline(policy: Policy, batch: Batch) -> Tensor:
     return baseline.view_as(batch.fields["valid"])
 
 
+def _blame_in_deviations(blamed: Tensor, advantage: Tensor, valid: Tensor) -> Tensor:
+    deviation = masked_mean(advantage.square(), valid).sqrt()
+    unit = torch.where(deviation > 0, deviation, 1.0)  # Where nothing else tells actions apart, faults still do.
+    return unit * (blamed - masked_mean(blamed, valid))
+
+
 @torch.no_grad()
 def make_batch(
     rollouts: list[Rollout],
@@ -146,9 +197,14 @@ def make_batch(
     compact: bool,
     anchor: Policy | None = None,
     ranks: Ranks = ALONE,
+    fault_price: float = 0.0,
 ) -> Batch:
-    """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from."""
-    first, *others = (_group_batch(rollout, log, policy, algorithm, anchor, ranks) for rollout in rollouts)
+    """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from.
+
+    The decisions before a fault lose `fault_price` standard deviations of advantage.
+    """
+    with_blame = fault_price > 0
+    first, *others = (_group_batch(rollout, log, policy, algorithm, anchor, ranks, with_blame) for rollout in rollouts)
     batch = first
     if others:
         batch = Batch({name: torch.cat([x, *(b.fields[name] for b in others)], 1) for name, x in first.fields.items()})
@@ -163,5 +219,7 @@ def make_batch(
     advantage = fields["returns"] - fields.get("baseline", fields["value"])
     if algorithm.normalize_advantages:
         advantage = standardise(advantage, fields["valid"], ranks.total)
+    if with_blame:
+        advantage = advantage - fault_price * _blame_in_deviations(fields["blame"], advantage, fields["valid"])
     fields["advantage"] = torch.where(fields["valid"], advantage, 0.0)
     return batch

@@ -81,6 +81,7 @@ class Collector:
         self._guarded.reset(mask)
         envs = slice(None) if mask is None else mask.to(self.device)
         self.log.running[envs] = 0
+        self.log.earlier_lives[slice(None) if mask is None else mask.cpu().numpy()] = 0
         for seat in self.seats:
             seat.memory[envs] = seat.discounted[envs] = 0
 

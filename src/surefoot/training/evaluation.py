@@ -1,26 +1,31 @@
 """Scores a lineup on envs and random streams of its own."""
 
 import math
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import torch
 
 from surefoot.config.schema import Config
 from surefoot.envs.batch import DRAW, BatchEnv
-from surefoot.errors import NumericalFault, UsageError
+from surefoot.errors import EnvError, NumericalFault, UsageError
 from surefoot.guard.incidents import render
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.training import roster, sources
 from surefoot.training.collector import Collector
+from surefoot.training.curriculum import Curriculum
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.env_guard import BrokenEnv
 from surefoot.training.episodes import Episodes
-from surefoot.training.faults import Listener
+from surefoot.training.faults import ENV_ERROR, Listener
+from surefoot.training.generators import borrowed_generators
+from surefoot.training.rows import apart
 from surefoot.training.sampler import BadOutputs
+from surefoot.training.scores import Scoreboard
 from surefoot.training.seats import Lineup, Player
 
 STEPS_AT_A_TIME = 32
@@ -40,7 +45,8 @@ def interval(values: np.ndarray, is_rate: bool) -> list[float]:
 
 def evaluation_env(config: Config) -> BatchEnv:
     seed = sources.derive_seed(config.seed, "evaluation")
-    return sources.make_env(config, seed, min(config.num_envs, config.eval.episodes), evaluation=True)
+    with borrowed_generators(seed):
+        return sources.make_env(config, seed, min(config.num_envs, config.eval.episodes), evaluation=True)
 
 
 def against_opponent(env: BatchEnv, lineup: Lineup, team: int, config: Config) -> Lineup:
@@ -58,6 +64,20 @@ def against_opponent(env: BatchEnv, lineup: Lineup, team: int, config: Config) -
     return players
 
 
+def _take(episodes: Episodes, wanted: np.ndarray) -> Episodes:
+    """Those that their envs still owe, which are taken off `wanted` [N]."""
+    kept = np.zeros(len(episodes), bool)
+    for index, env in enumerate(episodes.env):
+        kept[index] = wanted[env] > 0
+        wanted[env] -= kept[index]
+    return episodes.take(kept)
+
+
+def _known(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    finite = {name: values[np.isfinite(values)].astype(np.float64) for name, values in columns.items()}
+    return {name: values for name, values in finite.items() if len(values)}
+
+
 class Evaluator:
     """On an env that can be saved, every call plays the same episodes, so that scores can be compared."""
 
@@ -69,31 +89,44 @@ class Evaluator:
         self._told = env.keep_transcripts() if config.eval.transcripts else []
         self._transcripts: dict[int, str] = {}
         self._start = trees.clone(self._collector.state_dict())
+        self._curriculum = Curriculum(config, env, group)
+        self._scoreboard = Scoreboard(config.guard, report)
 
-    def __call__(self) -> dict[str, Any]:
-        with borrowed_torch(self._collector.device, sources.derive_seed(self._config.seed, "evaluation actions")):
+    def __call__(self, training: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """`training` is the trainer's state, which says what lessons it has reached and what returns it has seen."""
+        training = training or {}
+        seed = sources.derive_seed(self._config.seed, "evaluation actions")
+        with borrowed_torch(self._collector.device, seed), borrowed_generators(seed):
             try:
-                return self._summarise(self._play())
+                episodes, unfinished = self._play(training.get("curriculum"))
             except (BadOutputs, BrokenEnv) as fault:
+                if fault.incident.cause == ENV_ERROR:
+                    raise EnvError(fault.incident.evidence.get("traceback", "") + render(fault.incident)) from None
                 raise NumericalFault(render(fault.incident), fault.incident.cause) from None
+        self._scoreboard.load_state_dict(training.get("scores", {}))
+        self._scoreboard.score(episodes)
+        return self._summarise(episodes, unfinished)
 
-    def _play(self) -> dict[str, list[float]]:
+    def _play(self, lessons: Mapping[str, Any] | None) -> tuple[Episodes, int]:
         """Each env plays a set number of episodes. Taking the first to end would favour the short ones."""
         collector, settings = self._collector, self._config.eval
         if self._start is not None:
             collector.load_state_dict(self._start)
+        self._curriculum.repeat(lessons, draws=0)
         collector.restart()
         wanted = np.bincount(np.arange(settings.episodes) % self._env.num_envs, minlength=self._env.num_envs)
-        columns: dict[str, list[float]] = defaultdict(list)
-        self._transcripts, played = {}, np.zeros_like(wanted)
+        parts: list[Episodes] = []
+        self._transcripts, played, unfinished = {}, np.zeros_like(wanted), 0
         while wanted.any():
             episodes = collector.collect(self._lineup).episodes
             self._take_transcripts(episodes, played)
-            self._take(episodes, wanted, columns)
-            if (overdue := collector.log.running[:, 0] >= settings.max_steps).any():
-                columns["unfinished"] += [1.0] * self._take(collector.log.under_way(overdue), wanted, columns)
-                collector.restart(overdue)
-        return columns
+            parts.append(_take(episodes, wanted))
+            self._curriculum.repeat(lessons, draws=len(parts))
+            if (overdue := collector.log.lengths() >= settings.max_steps).any():
+                parts.append(_take(collector.log.under_way(overdue), wanted))
+                unfinished += len(parts[-1])
+                collector.restart(torch.from_numpy(overdue))
+        return Episodes.join(parts), unfinished
 
     def _take_transcripts(self, episodes: Episodes, played: np.ndarray) -> None:
         """Those of the first episodes to begin, counted across the envs. The first to end would be the short ones."""
@@ -104,31 +137,27 @@ class Evaluator:
                 self._transcripts[number] = text
             played[env] += 1
 
-    def _take(self, episodes: Episodes, wanted: np.ndarray, columns: dict[str, list[float]]) -> int:
-        found = {"return": episodes.returns[self._group], "length": episodes.length, "cut": episodes.cut}
-        found |= {f"metrics/{name}": values for name, values in episodes.metrics.items()}
-        if len(self._env.teams) > 1:
-            won, drawn = episodes.winner == self._team, episodes.winner == DRAW
-            found |= {"metrics/win_rate": won, "metrics/draw_rate": drawn, "metrics/loss_rate": ~won & ~drawn}
-        before = wanted.sum()
-        for index, env in enumerate(episodes.env):
-            if wanted[env]:
-                wanted[env] -= 1
-                for name, values in found.items():
-                    columns[name] += [float(values[index])] if np.isfinite(values[index]) else []
-        return int(before - wanted.sum())
+    def _metrics(self, episodes: Episodes) -> dict[str, np.ndarray]:
+        if len(self._env.teams) < 2:
+            return episodes.metrics
+        won = episodes.winner == self._team
+        drawn = (episodes.winner == DRAW) & ~episodes.cut  # A fault is no way out of a lost game.
+        rates = {"win_rate": won, "draw_rate": drawn, "loss_rate": ~won & ~drawn}
+        return {apart(name, tuple(rates)): values for name, values in episodes.metrics.items()} | rates
 
-    def _summarise(self, columns: dict[str, list[float]]) -> dict[str, Any]:
-        metrics = {key.removeprefix("metrics/"): np.array(v) for key, v in columns.items() if "/" in key and v}
-        scores = {"return": np.array(columns["return"]), "length": np.array(columns["length"])}
-        rates = {name for name, values in metrics.items() if np.isin(values, (0, 1)).all()}
+    def _summarise(self, episodes: Episodes, unfinished: int) -> dict[str, Any]:
+        returns = episodes.returns[self._group]
+        scores = _known({"return": returns, "length": episodes.length[~episodes.cut]})
+        metrics = _known(self._metrics(episodes))
+        intervals = {apart(name): interval(x, bool(np.isin(x, (0, 1)).all())) for name, x in metrics.items()}
         return {
-            "episodes": len(columns["return"]),
-            **{name: float(values.mean()) for name, values in scores.items()},
+            "episodes": len(episodes),
+            **{name: float(scores[name].mean()) if name in scores else None for name in ("return", "length")},
             "metrics": {name: float(values.mean()) for name, values in metrics.items()},
-            "intervals": {name: interval(values, name in rates) for name, values in (metrics | scores).items()},
-            "cut_episodes": int(sum(columns["cut"])),
-            "unfinished_episodes": len(columns["unfinished"]),
+            "intervals": intervals | {name: interval(values, False) for name, values in scores.items()},
+            "cut_episodes": int(episodes.cut.sum()),
+            "outlying_episodes": int((~np.isfinite(returns) & ~episodes.cut).sum()),
+            "unfinished_episodes": unfinished,
             "group": self._group,
             "greedy": self._config.eval.greedy,
             "opponent": self._config.eval.opponent if len(self._env.teams) > 1 else None,

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from surefoot.config.guard import Guard
-from surefoot.errors import NumericalFault
+from surefoot.errors import EnvError, NumericalFault
 from surefoot.guard.causes import WARNINGS
 from surefoot.guard.incidents import Incident, IncidentLog, render
 from surefoot.policy.actions import LARGEST
 from surefoot.training.progress import Progress
 
 RECENT_STEPS = 2000
+ENV_ERROR = "env-error"
 
 
 class Tripwire:
@@ -94,14 +95,16 @@ class Reporter:
         """Those raised since the last row of metrics."""
 
     def __call__(self, incident: Incident, key: str, steps_on: int = 0) -> None:
-        if self._settings.on_fault == "stop":
+        if self._settings.on_fault == "stop" and not incident.evidence.get("harmless"):
             self.stop(incident, "guard.on_fault is stop", steps_on)
         if folder := self._record(incident, key, steps_on):
             self._show(render(incident, folder))
 
     def stop(self, incident: Incident, reason: str, steps_on: int = 0) -> NoReturn:
-        incident.action = f"Stopped, because {reason}. The last checkpoint is sound."
+        incident.action = f"Stopped, because {reason}."
         folder = self._record(incident, f"{incident.cause} stop {self._progress.updates}", steps_on)
+        if incident.cause == ENV_ERROR:
+            raise EnvError(incident.evidence.get("traceback", "") + render(incident, folder))
         raise NumericalFault(render(incident, folder), incident.cause)
 
     def warn(self, warning: str, message: str) -> None:

@@ -11,6 +11,7 @@ from surefoot.errors import UsageError
 from surefoot.policy.network import Policy
 from surefoot.runs import trees
 from surefoot.training.episodes import Episodes
+from surefoot.training.rows import named
 from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Lineup, Player
 
@@ -73,15 +74,19 @@ class League:
         self.turn += "team_change" in due
         if due & {"swap_steps", "team_change"}:
             self._swap()
-        return {f"{name}/elo": rating for name, rating in self.ratings.items()} | {"league/team": self.team}
+        return {named(name, "elo"): rating for name, rating in self.ratings.items()} | {"league/team": self.team}
 
     def _rate(self, episodes: Episodes) -> None:
         own, others = self._policies(learning=True)[0], self._policies(learning=False)
         if not others:
             return
         snapshot = self.opponents[others[0]]
-        for winner in episodes.winner[~episodes.cut].tolist():
+        for winner, cut in zip(episodes.winner.tolist(), episodes.cut.tolist(), strict=True):
             theirs = snapshot["elo"] if snapshot else self.ratings[others[0]]
+            if cut:  # A loss that nobody wins, or a fault would be a way out of a lost game.
+                is_itself = not snapshot and others[0] == own
+                self.ratings[own] += 0.0 if is_itself else elo_change(self.ratings[own], theirs, 0.0)
+                continue
             change = elo_change(self.ratings[own], theirs, 0.5 if winner == DRAW else float(winner == self.team))
             self.ratings[own] += change
             if snapshot:

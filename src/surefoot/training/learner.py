@@ -66,8 +66,8 @@ class Learner:
         paths = [(name, *name.rpartition(".")[::2]) for name, _ in policy.named_buffers() if name in saved]
         self._buffers = [(name, policy.get_submodule(owner), attribute) for name, owner, attribute in paths]
 
-    def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
-        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or self._config.steps or 10**6
+    def set_coefficients(self, step: int, learning_rate_scale: float, horizon: float = math.inf) -> dict[str, float]:
+        algorithm = self._config.algorithm
         values = {
             "learning_rate": scheduled(self._learning_rate, step, horizon, algorithm.decay.learning_rate),
             "clip_range": scheduled(algorithm.clip_range, step, horizon, algorithm.decay.clip_range),
@@ -155,7 +155,7 @@ class Learner:
         return None
 
     def _replay_step(self, batch: Batch, units: Tensor) -> None:
-        key = (self.objective, len(units))
+        key = (self.objective, len(units), *batch.fields)
         if key not in self._graphs:
             held = batch.take(units)
             self._graphs[key] = held, Graphed(functools.partial(self._step, held, self._config.precision))
@@ -180,12 +180,15 @@ class Learner:
 
     def update_normalisers(self, rollouts: list[Rollout]) -> None:
         """Done after the update, so that it sees observations as the sampler did and its first ratio is 1."""
+        policy, total = self.policy, self._ranks.total
         for rollout in rollouts:
-            acting, total = rollout.outcomes.acting[:-1], self._ranks.total
-            if self.policy.normaliser is not None:
-                self.policy.normaliser.update(rollout.observations[VECTOR].flatten(0, 2), acting.flatten(), total)
-            if self.policy.state_normaliser is not None and rollout.state is not None:
-                self.policy.state_normaliser.update(rollout.state.flatten(0, 1), acting.any(-1).flatten(), total)
+            acting, outliers = rollout.outcomes.acting[:-1], rollout.outliers
+            if policy.normaliser is not None:
+                counted = acting if outliers.observations is None else acting & ~outliers.observations
+                policy.normaliser.update(rollout.observations[VECTOR].flatten(0, 2), counted.flatten(), total)
+            if policy.state_normaliser is not None and rollout.state is not None:
+                counted = acting.any(-1) if outliers.states is None else acting.any(-1) & ~outliers.states
+                policy.state_normaliser.update(rollout.state.flatten(0, 1), counted.flatten(), total)
 
     def live_state(self) -> dict[str, Tensor]:
         """Everything that an update changes."""

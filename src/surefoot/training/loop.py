@@ -1,13 +1,17 @@
 """The loop: collect, check, learn, verify, record. And how a run starts and ends around it."""
 
 import contextlib
+import shlex
 import signal
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError, import_extra
 from surefoot.guard.incidents import IncidentLog
@@ -17,16 +21,20 @@ from surefoot.runs.folder import RunFolder
 from surefoot.training import sources
 from surefoot.training.devices import borrowed_torch, set_random_state
 from surefoot.training.faults import Reporter
+from surefoot.training.generators import borrowed_generators, set_generators_state
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.progress import Progress
-from surefoot.training.recorder import Audience, Recorder, episode_metrics
+from surefoot.training.recorder import Audience, Recorder
+from surefoot.training.rows import episode_metrics
 from surefoot.training.scale.leader import Leader
 from surefoot.training.scale.ranks import RankLost
 from surefoot.training.selfplay.fleet import Fleet
 from surefoot.training.selfplay.settings import refuse_game_settings
 from surefoot.training.selfplay.trainer import AlphaZero
-from surefoot.training.signals import stop_requests
 from surefoot.training.trainer import Played, Trainer
+from surefoot.training.watchdog import Abandoned, Watchdog
+
+_STATUSES = {NumericalFault: "fault", KeyboardInterrupt: "interrupted", Abandoned: "interrupted"}
 
 
 def _trainer_for(config: Config) -> Callable[..., Trainer[Any]]:
@@ -55,43 +63,49 @@ class Training:
         sources.require_device(config.device)
         if config.wandb:
             import_extra("wandb", "wandb")
+        self._recorder: Recorder | None = None
+        self._in_round = self._has_ended = False
+        self._ending = threading.Lock()
+        self._watchdog = Watchdog(config.guard.stall_seconds, self._tell_of_stall, lambda: self._end_early(Abandoned()))
+        self._watch = stack.enter_context(contextlib.ExitStack())  # It must outlast the env's `close`.
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
+        stack.enter_context(borrowed_generators(sources.derive_seed(config.seed, "generators", self.progress.steps)))
         self.trainer: Trainer[Any] = _trainer_for(config)(config, self.reporter, resumed, stack)
         if not sources.is_game(config):  # Only now is it known that the source makes no Game.
             refuse_game_settings(config)
 
-    def loop(self, recorder: Recorder, stop: list[int]) -> None:
+    def loop(self, recorder: Recorder) -> None:
         config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed
         warm, last = False, time.perf_counter()
-        while not stop and not self._called_off and not progress.is_done(config):
-            before = progress.steps
-            with timed("policy"):
+        while not self._watchdog.signal and not self._called_off and not progress.is_done(config):
+            before, self._in_round = progress.steps, True
+            with timed("policy"), self._watchdog.collecting():
                 experience = trainer.collect()
             if experience is None:
+                self._in_round = False
                 continue
             progress.reassign(experience.env_seconds, "policy", "env")
+            horizon = progress.horizon(config, experience.steps, time.perf_counter() - last)
             with timed("learn"):
-                row = trainer.learn(experience, before)
-            progress.finished = trainer.is_finished
+                row = trainer.learn(experience, Position(before, horizon))
             lap, last = time.perf_counter() - last, time.perf_counter()
             self._count(experience, lap, warm)
-            warm, evaluation, every = True, None, config.eval.every_steps
-            if trainer.evaluate and every and (progress.steps // every > before // every or progress.is_done(config)):
-                with timed("eval"):
-                    evaluation = trainer.evaluate()
+            warm, self._in_round = True, False
+            evaluation = self._evaluate_if_due(before)
             with timed("record"):
                 row = recorder.record(episode_metrics(experience.episodes, trainer.main_group) | row, evaluation)
-            self._call_back(row, recorder)
-
-    def _call_back(self, row: dict[str, Any], recorder: Recorder) -> None:
-        try:
             self._called_off = bool(self._callback and self._callback(row))
-        except Exception:
-            recorder.save()
-            raise
+
+    def _evaluate_if_due(self, before: int) -> dict[str, Any] | None:
+        every, progress, evaluate = self.config.eval.every_steps, self.progress, self.trainer.evaluate
+        if not (evaluate and every and (progress.steps // every > before // every or progress.is_done(self.config))):
+            return None
+        with progress.timed("eval"):
+            return evaluate()
 
     def _count(self, experience: Played, seconds: float, warm: bool) -> None:
         progress, episodes = self.progress, experience.episodes
+        returns = episodes.returns[self.trainer.main_group]
         progress.updates += 1
         progress.steps += experience.steps
         progress.agent_steps += experience.agent_steps
@@ -100,27 +114,30 @@ class Training:
         progress.warm_seconds += seconds * warm
         progress.episodes += len(episodes)
         progress.cut_episodes += int(episodes.cut.sum())
-        progress.add_returns(episodes.returns[self.trainer.main_group].tolist())
+        progress.outlying_episodes += int((np.isnan(returns) & ~episodes.cut).sum())
+        progress.finished = self.trainer.is_finished
+        progress.add_returns(returns.tolist())
+        progress.enter(*self.trainer.stage)
 
     def run(self) -> dict[str, Any]:
         """Train until the run is done, and give its summary. The caller holds the folder's lock."""
         notes = self.trainer.prepare()
-        with stop_requests() as stop:
-            try:
-                recorder = self._open(notes)
-                with contextlib.closing(recorder):
-                    summary = self._train(recorder, stop)
-            except OSError as error:
-                if error.errno is None or isinstance(error, BrokenPipeError):
-                    raise
-                raise StorageError(
-                    f"Writing to {self.folder.path} failed: {error.strerror}. Earlier checkpoints are intact. "
-                    f"When that is mended, run: surefoot resume {self.folder.path}"
-                ) from error
-        self.display.say(recorder.closing_words())
+        self._watch.enter_context(self._watchdog.running())
+        try:
+            recorder = self._recorder = self._open(notes)
+            with contextlib.closing(recorder):
+                summary = self._train(recorder)
+        except Abandoned:
+            summary = {"status": "interrupted"}
+        except OSError as error:
+            if error.errno is None or isinstance(error, BrokenPipeError):
+                raise
+            raise StorageError(f"Writing to {self.folder.path} failed: {error.strerror}. {self._way_on()}") from error
+        else:
+            self.display.say(recorder.closing_words())
         if summary["status"] == "interrupted":
-            name = signal.Signals(stop[0]).name
-            raise Interrupted(f"Stopped by {name}. To go on, run: surefoot resume {self.folder.path}", stop[0])
+            number = self._watchdog.signal or signal.SIGINT
+            raise Interrupted(f"Stopped by {signal.Signals(number).name}. {self._way_on()}", number)
         return summary
 
     def _open(self, notes: list[str]) -> Recorder:
@@ -137,29 +154,59 @@ class Training:
     def _begin(self) -> None:
         if self.resumed is None:
             self.trainer.start()
-            return
+        else:
+            self._resume(self.resumed.step)
+        self.progress.enter(*self.trainer.stage)
+
+    def _resume(self, step: int) -> None:
         exact = self.trainer.load(self.state["trainer"], sources.plays_as_stored(self.config, self.state))
         set_random_state(torch.device(self.config.device), self.state["random"])
+        if exact and "generators" in self.state:
+            set_generators_state(self.state["generators"])
         restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."
-        self.display.say(f"Resuming from step {self.resumed.step:,}.{'' if exact else restart}")
+        self.display.say(f"Resuming from step {step:,}.{'' if exact else restart}")
         self.state = {}
 
-    def _train(self, recorder: Recorder, stop: list[int]) -> dict[str, Any]:
+    def _train(self, recorder: Recorder) -> dict[str, Any]:
         try:
             self._begin()
             self.folder.write_config(self.config)
             recorder.save()
             recorder.write_summary("running")
-            self.loop(recorder, stop)
+            self.loop(recorder)
             recorder.save()
         except BaseException as error:
-            statuses = {NumericalFault: "fault", KeyboardInterrupt: "interrupted"}
-            with contextlib.suppress(OSError):  # A full disk must not hide the first error.
-                if isinstance(error, EnvError) and self.progress.updates and self.trainer.can_save_after_env_error():
-                    recorder.save()
-                recorder.write_summary(statuses.get(type(error), "failed"), str(error))
-            if isinstance(error, EnvError | RankLost) and self.folder.can_resume():
-                error.args = (f"{error}\nThe last checkpoint is sound. To go on: surefoot resume {self.folder.path}",)
+            self._end_early(error)
+            if isinstance(error, EnvError | NumericalFault | RankLost):
+                error.args = (f"{error}\n{self._way_on()}",)
             raise
         unfinished = "stopped" if self._called_off else "interrupted"
-        return recorder.write_summary("done" if self.progress.is_done(self.config) else unfinished)
+        with self._ending:
+            self._has_ended = True
+            return recorder.write_summary("done" if self.progress.is_done(self.config) else unfinished)
+
+    def _end_early(self, error: BaseException) -> None:
+        """Save what is sound, which a learner always is. A failure to do so must not hide the first error."""
+        with self._ending:
+            if self._has_ended or self._recorder is None:
+                return
+            self._has_ended = True
+            if self._recorder.saved_step is not None:
+                with contextlib.suppress(Exception):
+                    self._recorder.save(
+                        with_episodes=not self._in_round and not isinstance(error, RankLost | Abandoned)
+                    )
+            with contextlib.suppress(OSError):
+                self._recorder.write_summary(_STATUSES.get(type(error), "failed"), str(error) or None)
+
+    def _way_on(self) -> str:
+        """What is on disk, and how to go on from there."""
+        step = self._recorder and self._recorder.saved_step
+        if step is None or not self.folder.can_resume():
+            return "No checkpoint has been written."
+        return (
+            f"The checkpoint of step {step:,} is sound. To go on: surefoot resume {shlex.quote(str(self.folder.path))}"
+        )
+
+    def _tell_of_stall(self, message: str) -> None:
+        self.reporter.warn("env-stall", message)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.envs.batch import require_memory
 from surefoot.envs.compiled import CompiledEnv
@@ -26,13 +28,17 @@ from surefoot.training.faults import FaultRate, Reporter
 from surefoot.training.league import League
 from surefoot.training.learner import Learner
 from surefoot.training.objective import objective_for
+from surefoot.training.outliers import Screen
 from surefoot.training.phases import IMITATION, WARM_UP, Phases
+from surefoot.training.rows import named
 from surefoot.training.sampler import BadOutputs
 from surefoot.training.scale.launch import ranks_here
 from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.scale.rollouts import PooledCollector
+from surefoot.training.scores import Scoreboard
 from surefoot.training.seats import Lineup, Player, Rollout, training_bytes
 from surefoot.training.supervisor import Supervisor
+from surefoot.training.trainer import Stage
 
 _log = logging.getLogger("surefoot")
 
@@ -99,10 +105,13 @@ class OnPolicy:
             # After each of its operations torch's threads spin for a while, on the cores that the kernels need.
             torch.set_num_threads(1)
         self._recent = FaultRate()
+        self._scoreboard = Scoreboard(config.guard, reporter)
+        self._screens = {group.name: Screen(group.name, learning[group.policy], reporter) for group in groups}
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps and ranks.rank == 0:
             apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
-            self.evaluate = Evaluator(config, apart, self.lineup, self.main_group, reporter)
+            evaluator = Evaluator(config, apart, self.lineup, self.main_group, reporter)
+            self.evaluate = lambda: evaluator(self._standing())
 
     def _runs_on_kernels(self) -> bool:
         """Whether torch is left with nothing that is worth a second thread."""
@@ -130,6 +139,10 @@ class OnPolicy:
     @property
     def is_finished(self) -> bool:
         return self._config.algorithm.name == IMITATION and self._phase != IMITATION
+
+    @property
+    def stage(self) -> Stage:
+        return self.curriculum.stage
 
     @property
     def _phase(self) -> str | None:
@@ -161,23 +174,24 @@ class OnPolicy:
             return None
         if reason := self._recent.exceeds(self._config.guard.max_fault_rate, experience.steps, len(experience.faults)):
             self._reporter.stop(experience.faults[-1], reason, experience.steps)
+        self._scoreboard.score(experience.episodes)
         return experience
 
-    def learn(self, experience: Experience, step: int) -> dict[str, Any]:
+    def learn(self, experience: Experience, at: Position) -> dict[str, Any]:
         """Update and verify each policy that has played, and give their metrics."""
         phases, phase = self.phases, self._phase
         metrics: dict[str, Any] = {"phase": phase} if phase else {}
-        metrics |= self._imitate(phases, step) if phases and phase == IMITATION else self._reinforce(experience, step)
+        metrics |= self._imitate(phases, at) if phases and phase == IMITATION else self._reinforce(experience, at)
         if phases and (phases.advance(experience.steps) or phase == IMITATION):
             self._forget_history()
-        lessons, restart = self.curriculum.advance(experience.episodes, step + experience.steps)
+        lessons, restart = self.curriculum.advance(experience.episodes, at.step + experience.steps, at.horizon)
         if restart:
             self.start()
         return metrics | lessons | (self.league.advance(experience.episodes, experience.steps) if self.league else {})
 
-    def _imitate(self, phases: Phases, step: int) -> dict[str, float]:
+    def _imitate(self, phases: Phases, at: Position) -> dict[str, float]:
         """Rank 0 does this alone, and hands the others the result."""
-        metrics = {} if self._ranks.rank else phases.imitate(step)
+        metrics = {} if self._ranks.rank else phases.imitate(at)
         if self._ranks.size > 1:
             state = self._ranks.from_first(trees.map_arrays(lambda _, tensor: tensor.cpu(), phases.state_dict()))
             if self._ranks.rank:
@@ -185,28 +199,40 @@ class OnPolicy:
             self._take_first_weights()
         return metrics
 
-    def _reinforce(self, experience: Experience, step: int) -> dict[str, float]:
+    def _reinforce(self, experience: Experience, at: Position) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for name, supervisor in self.supervisors.items():
             rollouts = [rollout for rollout in experience.rollouts if rollout.seat.group.policy == name]
             if not rollouts:
                 continue
-            learner, batch = supervisor.learner, self._batch(name, rollouts, experience, step)
+            metrics |= {named(name, key): count for key, count in self._screen(rollouts, experience).items()}
+            learner, batch = supervisor.learner, self._batch(name, rollouts, experience, at.step)
             if type(learner.objective) is not (objective := objective_for(batch)):
                 learner.objective = objective(learner.policy, self._config.algorithm)
             # Rollouts also feed the normalisers, which would change a policy that is to stay as it was imitated.
-            if batch.units and (learned := supervisor.learn(batch, [] if self._phase == WARM_UP else rollouts, step)):
+            if batch.units and (learned := supervisor.learn(batch, [] if self._phase == WARM_UP else rollouts, at)):
                 returns = experience.episodes.returns[rollouts[0].seat.group.name]
+                returns = returns[np.isfinite(returns)]
                 supervisor.watch_trends(learned, float(np.mean(returns)) if len(returns) else None)
-                metrics |= {f"{name}/{key}": value for key, value in learned.items()}
+                metrics |= {named(name, key): value for key, value in learned.items()}
         return metrics
+
+    def _screen(self, rollouts: list[Rollout], experience: Experience) -> Counter[str]:
+        """Mark the outliers of these rollouts, and count them."""
+        counts: Counter[str] = Counter()
+        for rollout in rollouts if self._config.guard.enabled else ():
+            rollout.outliers = self._screens[rollout.seat.group.name].examine(rollout, experience.log)
+            counts.update(rollout.outliers.counts)
+        return counts
 
     def _batch(self, name: str, rollouts: list[Rollout], experience: Experience, step: int) -> Batch:
         """The samples for a policy, with the fields that the phase's loss needs."""
         learner, algorithm = self.supervisors[name].learner, self._config.algorithm
         anchor, pull = self.phases.pull(name, step) if self.phases else (None, 0.0)
         compact = not learner.uses_graphs
-        batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact, anchor, self._ranks)
+        has_price = experience.episodes.cut.any() and self._config.guard.fault_reward is None and self._phase != WARM_UP
+        price = self.supervisors[name].fault_price if has_price else 0.0
+        batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact, anchor, self._ranks, price)
         if self._phase == WARM_UP:
             del batch.fields["advantage"]
         if anchor is not None:
@@ -219,10 +245,6 @@ class OnPolicy:
             for moment in supervisor.learner.optimiser.state().values():
                 moment.zero_()
             self.supervisors[name] = Supervisor(name, supervisor.learner, self._config, self._reporter, self._ranks)
-
-    def can_save_after_env_error(self) -> bool:
-        """The learners were verified at the last update, and envs that cannot be saved restart anyway."""
-        return self.env.state_dict() is None
 
     def description(self) -> dict[str, Any]:
         return {
@@ -240,12 +262,20 @@ class OnPolicy:
             _log.warning("The env's %s is not finite and is not saved: episodes will restart on resume.", bad[0])
         return None if bad else episodes
 
-    def state_dict(self) -> dict[str, Any]:
+    def screens_state(self) -> dict[str, Any]:
+        return {name: screen.state_dict() for name, screen in self._screens.items()}
+
+    def _standing(self) -> dict[str, Any]:
+        """What an evaluation needs to know of the training."""
+        return {"curriculum": self.curriculum.state_dict(), "scores": self._scoreboard.state_dict()}
+
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
         return {
+            **self._standing(),
+            "screens": self.screens_state(),
             "learners": {name: supervisor.state_dict() for name, supervisor in self.supervisors.items()},
-            "episodes": self.episodes_state(),
+            "episodes": self.episodes_state() if with_episodes else None,
             "league": self.league.state_dict() if self.league else None,
-            "curriculum": self.curriculum.state_dict(),
             "phases": self.phases.state_dict() if self.phases else None,
             "recent": asdict(self._recent),
         }
@@ -258,6 +288,9 @@ class OnPolicy:
         if self.phases:
             self.phases.load_state_dict(state["phases"])
         self.curriculum.load_state_dict(state["curriculum"])
+        self._scoreboard.load_state_dict(state.get("scores", {}))
+        for name in self._screens.keys() & state.get("screens", {}):
+            self._screens[name].load_state_dict(state["screens"][name])
         self._recent = FaultRate(**state["recent"])
         exact = same_env and state["episodes"] is not None
         self.collector.load_state_dict(state["episodes"]) if exact else self.start()

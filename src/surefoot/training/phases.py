@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from surefoot.algorithms.schedules import scheduled
+from surefoot.algorithms.schedules import Position, scheduled
 from surefoot.config.schema import Config, Imitation
 from surefoot.envs.batch import BatchEnv
 from surefoot.errors import UsageError
@@ -16,6 +16,7 @@ from surefoot.policy.network import Policy
 from surefoot.training import demonstrations
 from surefoot.training.faults import Reporter
 from surefoot.training.imitation import Imitator
+from surefoot.training.rows import named
 
 IMITATION, WARM_UP, REINFORCEMENT = "imitation", "warm-up", "reinforcement"
 
@@ -53,10 +54,10 @@ class Phases:
     def notes(self) -> list[str]:
         return [line for imitator in self._imitators.values() for line in imitator.notes]
 
-    def imitate(self, step: int) -> dict[str, float]:
+    def imitate(self, at: Position) -> dict[str, float]:
         """One pass for each policy that is not through."""
         going = {name: imitator for name, imitator in self._imitators.items() if not imitator.is_finished}
-        return {f"{name}/{key}": value for name, each in going.items() for key, value in each.learn(step).items()}
+        return {named(name, key): value for name, each in going.items() for key, value in each.learn(at).items()}
 
     def pull(self, name: str, step: int) -> tuple[Policy | None, float]:
         """What the policy is pulled toward, if anything, and how hard."""

@@ -9,8 +9,15 @@ from statistics import fmean
 from typing import Any
 
 from surefoot.config.schema import Config
+from surefoot.training.levels import MARGIN, QUORUM
 
 RECENT_EPISODES = 100
+
+
+def steady_mean(scores: list[float]) -> float:
+    """The mean, with no score above ten times what several others have reached: luck must not end a run."""
+    most = MARGIN * sorted(map(abs, scores), reverse=True)[:QUORUM][-1]
+    return fmean(min(score, most) for score in scores)
 
 
 @dataclass
@@ -22,6 +29,8 @@ class Progress:
     updates: int = 0
     episodes: int = 0
     cut_episodes: int = 0
+    outlying_episodes: int = 0
+    """Whole ones that were left out of the scores, for a return far beyond all others."""
     seconds: float = 0.0
     warm_steps: int = 0
     warm_seconds: float = 0.0
@@ -34,6 +43,9 @@ class Progress:
     """The trainer has nothing left to learn."""
     rating: dict[str, Any] | None = None
     """The `step` and the `elo` of a Game's latest match."""
+    stage: int = 0
+    """Of the curriculum. The recent returns are all of this stage."""
+    in_last_stage: bool = True
     wandb_id: str | None = None
 
     @property
@@ -41,12 +53,31 @@ class Progress:
         return fmean(self.recent_returns) if self.recent_returns else None
 
     @property
+    def steady_return(self) -> float | None:
+        """What `best` and `target_return` go by."""
+        return steady_mean(self.recent_returns) if self.recent_returns else None
+
+    @property
     def steps_per_second(self) -> float:
         return self.warm_steps / self.warm_seconds if self.warm_steps else self.steps / (self.seconds or 1)
 
     def add_returns(self, returns: list[float]) -> None:
-        finite = filter(math.isfinite, returns[-RECENT_EPISODES:])  # Without the guard, they may not be.
-        self.recent_returns = [*self.recent_returns, *finite][-RECENT_EPISODES:]
+        scored = [each for each in returns if math.isfinite(each)]
+        self.recent_returns = [*self.recent_returns, *scored[-RECENT_EPISODES:]][-RECENT_EPISODES:]
+
+    def enter(self, stage: int, is_last: bool) -> None:
+        """Returns from an easier lesson say nothing of this one."""
+        if stage != self.stage:
+            self.recent_returns = []
+        self.stage, self.in_last_stage = stage, is_last
+
+    def horizon(self, config: Config, steps: int, seconds: float) -> float:
+        """The step at which the schedules end, once so many more `steps` and `seconds` have been spent."""
+        if limit := config.schedule_steps or config.steps:
+            return limit
+        if config.minutes is None:
+            return math.inf
+        return max(self.steps + steps, 1) * 60 * config.minutes / (self.seconds + seconds)
 
     def share_done(self, config: Config) -> float | None:
         """Toward the nearest limit on steps or time, if there is one."""
@@ -54,8 +85,8 @@ class Progress:
         return max((min(1.0, at / limit) if limit else 1.0 for at, limit in limits if limit is not None), default=None)
 
     def is_done(self, config: Config) -> bool:
-        enough = config.target_return is not None and len(self.recent_returns) == RECENT_EPISODES
-        reached = enough and fmean(self.recent_returns) >= (config.target_return or 0)
+        target, is_due = config.target_return, len(self.recent_returns) == RECENT_EPISODES and self.in_last_stage
+        reached = target is not None and is_due and steady_mean(self.recent_returns) >= target
         return self.finished or reached or self.share_done(config) == 1
 
     @contextlib.contextmanager

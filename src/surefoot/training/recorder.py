@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from surefoot.config.schema import Config
@@ -17,9 +16,10 @@ from surefoot.runs.metrics import MetricsLog
 from surefoot.runs.wandb_log import WandBLog
 from surefoot.training import sources
 from surefoot.training.devices import random_state
-from surefoot.training.episodes import Episodes
 from surefoot.training.faults import Reporter
+from surefoot.training.generators import generators_state
 from surefoot.training.progress import Progress
+from surefoot.training.rows import evaluation_metrics
 from surefoot.training.trainer import RATING, Trainer
 
 Callback = Callable[[dict[str, Any]], object]
@@ -30,15 +30,6 @@ class Audience(NamedTuple):
 
     quiet: bool = False
     callback: Callback | None = None
-
-
-def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
-    """Means over the episodes that ended in one rollout."""
-    columns = {"return": episodes.returns[main_group], "length": episodes.length}
-    columns |= {f"env/{name}": values[np.isfinite(values)] for name, values in episodes.metrics.items()}
-    if len(episodes.returns) > 1:
-        columns |= {f"{group}/return": values for group, values in episodes.returns.items()}
-    return {name: float(values.mean(dtype=np.float64)) for name, values in columns.items() if len(values)}
 
 
 class Recorder:
@@ -70,8 +61,7 @@ class Recorder:
         row = {**counts, "seconds": progress.seconds, "steps_per_second": progress.steps_per_second, **row}
         if evaluation:
             progress.evaluation = {"step": progress.steps, **evaluation}
-            scores = {"return": evaluation["return"], "length": evaluation["length"], **evaluation["metrics"]}
-            row |= {f"eval/{name}": value for name, value in scores.items()}
+            row |= evaluation_metrics(evaluation)
         if RATING in row:
             progress.rating = {"step": progress.steps, "elo": row[RATING]}
         if self._reporter.warnings:
@@ -99,20 +89,27 @@ class Recorder:
         elif sources.is_game(self._config):
             latest, key = progress.rating, "elo"
         else:
-            return progress.recent_return
+            return progress.steady_return
         return latest[key] if latest and latest["step"] == progress.steps else None
 
-    def save(self) -> None:
+    @property
+    def saved_step(self) -> int | None:
+        """That of the latest checkpoint that this process has written or resumed from."""
+        return self._saved.step if self._saved else None
+
+    def save(self, with_episodes: bool = True) -> None:
         progress, config = self._progress, self._config
         if self._saved is not None and self._saved.step == progress.steps:
             return
         state = {
-            "trainer": self._trainer.state_dict(),
+            "trainer": self._trainer.state_dict(with_episodes),
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
+            "generators": generators_state(),
             "env": sources.env_record(config),
         }
-        details = {"score": self._score(), "metrics_bytes": self._metrics.size, **self._trainer.description()}
+        details = {"score": self._score(), "stage": progress.stage, "metrics_bytes": self._metrics.size}
+        details |= self._trainer.description()
         details |= self._folder.settings_record(config)
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
         self._folder.checkpoints.prune(config.checkpoint.keep)
@@ -127,6 +124,7 @@ class Recorder:
                 "status": status,
                 "error": error,
                 **{name: getattr(progress, name) for name in totals},
+                "outlying_episodes": progress.outlying_episodes,
                 "return": progress.recent_return,
                 "eval": progress.evaluation,
                 **({"elo": progress.rating["elo"]} if progress.rating else {}),
@@ -162,7 +160,10 @@ class Recorder:
             lines.append(f"{progress.cut_episodes:,} of {progress.episodes:,} games were dropped: repair the Game.")
         elif progress.cut_episodes:
             lines.append(
-                f"{progress.cut_episodes:,} of {progress.episodes:,} episodes were cut. That can hide the worst "
-                "outcomes from the agent: repair the env, or set guard.fault_reward."
+                f"{progress.cut_episodes:,} of {progress.episodes:,} episodes were cut, and score no better than the "
+                "worst whole one. Repair the env to learn what really happens in them."
             )
+        if progress.outlying_episodes:
+            count = progress.outlying_episodes
+            lines.append(f"The scores leave out {count:,} of the episodes, for a return far beyond all others.")
         return "\n".join([*lines, f"Saved in {self._folder.path}"])

@@ -1,7 +1,7 @@
 """A `Seat` joins one group of an env to whoever plays it, and a `Rollout` holds what the group did."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -98,6 +98,24 @@ class Outcomes:
         self.truncated = torch.zeros_like(self.terminated)
 
 
+@dataclass
+class Outliers:
+    """What one rollout must not be learned from as it stands. None means that there is nothing of that kind."""
+
+    reward_bound: float | None = None
+    """Larger rewards count as this large, and stay out of the reward scale."""
+    observations: Tensor | None = None
+    """[T, N, A] rows that stay out of the normaliser. The network sees them at its bound."""
+    states: Tensor | None = None
+    """[T, N] likewise, for a central critic's view."""
+    inputs: Tensor | None = None
+    """[T, N, A] decisions on huge inputs that no normaliser bounds. They are not learned from."""
+    next_values: Tensor | None = None
+    """[T, N, A] decisions that led to such inputs, so that their return is not known."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """For the metrics."""
+
+
 class Rollout:
     """What a learning group saw and decided, [T, N, A, ...]. Observations are raw, and actions as sampled."""
 
@@ -115,6 +133,7 @@ class Rollout:
         self.final_value = stacked(seat.reward)
         self.memory = stacked(seat.memory, steps // sequence_length)
         """[T / sequence_length, N, A, M] before each sequence."""
+        self.outliers = Outliers()
         seen = ((self.observations[key], array) for key, array in seat.observations.items())
         self.before_step = Tape(*seen, (self.mask, seat.mask), (self.state, seat.state))
 

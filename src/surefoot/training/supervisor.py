@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.guard.incidents import Incident
 from surefoot.guard.trends import Collapse, Growth
@@ -15,6 +16,7 @@ from surefoot.runs import trees
 from surefoot.training.adam import FlatAdam
 from surefoot.training.batches import Batch
 from surefoot.training.devices import random_state, set_random_state
+from surefoot.training.fault_price import FIRST_PRICE, next_price
 from surefoot.training.faults import Reporter
 from surefoot.training.learner import BadGradient, Learner
 from surefoot.training.replay import trace_update
@@ -52,7 +54,7 @@ class Guarded(Protocol):
     device: torch.device
     optimiser: FlatAdam
 
-    def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]: ...
+    def set_coefficients(self, step: int, learning_rate_scale: float, horizon: float) -> dict[str, float]: ...
 
     def update(self, batch: Any, careful: bool = False) -> dict[str, float]: ...
 
@@ -75,21 +77,24 @@ class UpdateGuard:
         self._growth = {key: Growth() for key in _WATCHED}
 
     def attempt(
-        self, batch: Any, step: int, diagnose: Callable[[Any], Incident], finish: Callable[[], None] = lambda: None
+        self, batch: Any, at: Position, diagnose: Callable[[Any], Incident], finish: Callable[[], None] = lambda: None
     ) -> dict[str, float]:
         """Update, `finish`, then verify. Whatever happens, the learner is left sound.
 
         Gives no metrics for a failed update. `diagnose` is then asked about the minibatch that failed.
         """
         learner = self.learner
-        metrics = learner.set_coefficients(step, self.learning_rate_scale)
+        metrics = learner.set_coefficients(at.step, self.learning_rate_scale, at.horizon)
         before, self._learning_rate = trees.clone(learner.live_state()), metrics["learning_rate"]
         try:
             metrics |= self._update(batch, before)
+            finish()
         except BadGradient as bad:
             self._skip(bad, before, diagnose)
             return {}
-        finish()
+        except BaseException:  # The run will save what it can, and half an update has not been verified.
+            learner.restore(before)
+            raise
         metrics["largest_weight"] = _largest(learner.live_state())
         if self._config.guard.enabled and (incident := self._ranks.first(self._verify())):
             self.roll_back(incident)
@@ -206,8 +211,9 @@ class Supervisor(UpdateGuard):
     def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter, ranks: Ranks = ALONE) -> None:
         super().__init__(name, learner, config, reporter, ranks)
         self._collapse = Collapse()
+        self.fault_price = FIRST_PRICE
 
-    def learn(self, batch: Batch, rollouts: list[Rollout], step: int) -> dict[str, float]:
+    def learn(self, batch: Batch, rollouts: list[Rollout], at: Position) -> dict[str, float]:
         def diagnose(minibatch: Batch) -> Incident:
             ranks, culprits = self._ranks, self._culprits
             if incident := ranks.first(_bad_estimate(batch, rollouts)):
@@ -216,7 +222,11 @@ class Supervisor(UpdateGuard):
             traced = ranks.gather(trace_update(self.learner, minibatch, self._config.algorithm) if ours else None)
             return ranks.located(next(filter(None, traced)), culprits)
 
-        return self.attempt(batch, step, diagnose, lambda: self.learner.update_normalisers(rollouts))
+        metrics = self.attempt(batch, at, diagnose, lambda: self.learner.update_normalisers(rollouts))
+        if metrics and "blame" in batch.fields:
+            metrics["fault_price"] = self.fault_price
+            self.fault_price = next_price(self.fault_price, self.learner.policy, batch, self._ranks)
+        return metrics
 
     def watch_trends(self, metrics: dict[str, float], episode_return: float | None) -> None:
         self.watch_growth(metrics)
@@ -230,8 +240,9 @@ class Supervisor(UpdateGuard):
             self._reporter.warn("policy-collapse", message)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"collapse": asdict(self._collapse)}
+        return super().state_dict() | {"collapse": asdict(self._collapse), "fault_price": self.fault_price}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._collapse = Collapse(**state["collapse"])
+        self.fault_price = state.get("fault_price", FIRST_PRICE)

@@ -1,12 +1,20 @@
 """What the loop asks of a way of training. On-policy learning and self-play with search each provide it."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from surefoot.algorithms.schedules import Position
 from surefoot.training.episodes import Episodes
 
 RATING = "match/elo"
 """A trainer that gives this metric has rated its current weights, which are then saved with it as their score."""
+
+
+class Stage(NamedTuple):
+    """How far a curriculum has come. The scores of different stages cannot be compared."""
+
+    number: int = 0
+    is_last: bool = True
 
 
 class Played(Protocol):
@@ -34,6 +42,9 @@ class Trainer(Protocol[P]):
     def is_finished(self) -> bool:
         """Whether there is nothing left to learn, whatever the limits."""
 
+    @property
+    def stage(self) -> Stage: ...
+
     def prepare(self) -> list[str]:
         """Compile, before the clock starts. Gives the notes that the user should read first."""
 
@@ -46,15 +57,13 @@ class Trainer(Protocol[P]):
     def collect(self) -> P | None:
         """None if a fault was answered before the round was through."""
 
-    def learn(self, experience: P, step: int) -> dict[str, Any]:
-        """Update and verify the weights, and give the metrics. `step` is where the round began."""
-
-    def can_save_after_env_error(self) -> bool:
-        """Whether a checkpoint is sound although an env raised in the middle of a round."""
+    def learn(self, experience: P, at: Position) -> dict[str, Any]:
+        """Update and verify the weights, and give the metrics. `at` is where the round began."""
 
     def description(self) -> dict[str, Any]:
         """What a checkpoint needs to rebuild the networks without the env."""
 
     def weights(self) -> dict[str, Any]: ...
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
+        """Without the episodes under way it is sound also in the middle of a round, and calls no env or other rank."""

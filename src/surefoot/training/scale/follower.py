@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -21,7 +22,7 @@ from surefoot.training.progress import Progress
 from surefoot.training.scale import launch, processes
 from surefoot.training.scale.leader import THE_END, Job, Part, device_of
 from surefoot.training.scale.ranks import Ranks
-from surefoot.training.signals import stop_requests
+from surefoot.training.watchdog import SIGNALS
 
 
 class _Unheard(Reporter):
@@ -40,7 +41,8 @@ def follow(ranks: Ranks, local_rank: int) -> None:
     references.handed_over.update(job.handed_over)
     config = job.config.model_copy(update={"device": device_of(job.config, local_rank)})
     with contextlib.ExitStack() as stack:
-        stack.enter_context(stop_requests())  # A scheduler signals every rank, and rank 0 needs the others to save.
+        for number in SIGNALS:  # A scheduler signals every rank, and rank 0 needs the others to save.
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
         log = logging.getLogger("surefoot")
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.ERROR)

@@ -8,6 +8,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config import references
 from surefoot.config.schema import Config
 from surefoot.envs.game import GameFound
@@ -21,6 +22,7 @@ from surefoot.training.faults import Reporter
 from surefoot.training.on_policy import OnPolicy
 from surefoot.training.scale import launch
 from surefoot.training.scale.ranks import Ranks
+from surefoot.training.trainer import Stage
 
 THE_END = "the end"
 
@@ -51,20 +53,24 @@ class Part:
         self._experience = self._trainer.collect()
         return self._experience
 
-    def learn(self, step: int) -> dict[str, Any]:
+    def learn(self, at: Position) -> dict[str, Any]:
         assert self._experience is not None
-        return self._trainer.learn(self._experience, step)
+        return self._trainer.learn(self._experience, at)
 
     def own_states(self) -> list[dict[str, Any]]:
         """Of every rank: what is not the same on all."""
-        own = {"episodes": self._trainer.episodes_state(), "random": random_state(self._device)}
+        own = {
+            "episodes": self._trainer.episodes_state(),
+            "screens": self._trainer.screens_state(),
+            "random": random_state(self._device),
+        }
         return self._ranks.gather(trees.map_arrays(lambda _, tensor: tensor.cpu(), own))
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
-        if same_env and self._ranks.rank:
+        if same_env and self._ranks.rank and "ranks" in state:
             own = state["ranks"][self._ranks.rank - 1]
             set_random_state(self._device, own["random"])
-            state = state | {"episodes": state["episodes"] and own["episodes"]}
+            state = state | {"episodes": state["episodes"] and own["episodes"], "screens": own.get("screens", {})}
         return self._trainer.load(state, same_env)
 
 
@@ -96,6 +102,10 @@ class Leader:
     def is_finished(self) -> bool:
         return self._trainer.is_finished
 
+    @property
+    def stage(self) -> Stage:
+        return self._trainer.stage
+
     def prepare(self) -> list[str]:
         return self._together("prepare")
 
@@ -108,15 +118,14 @@ class Leader:
     def collect(self) -> Experience | None:
         return self._together("collect")
 
-    def learn(self, experience: Experience, step: int) -> dict[str, Any]:
-        return self._together("learn", step)
+    def learn(self, experience: Experience, at: Position) -> dict[str, Any]:
+        return self._together("learn", at)
 
-    def can_save_after_env_error(self) -> bool:
-        """Saving takes all ranks, and one has left."""
-        return False
-
-    def state_dict(self) -> dict[str, Any]:
-        state, others = self._trainer.state_dict(), self._together("own_states")[1:]
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
+        state = self._trainer.state_dict(with_episodes)
+        if not with_episodes:
+            return state
+        others = self._together("own_states")[1:]
         whole = all(each["episodes"] for each in others)
         return state | {"ranks": others, "episodes": state["episodes"] if whole else None}
 

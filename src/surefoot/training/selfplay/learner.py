@@ -1,5 +1,6 @@
 """Gradient steps on positions from the replay buffer, and the tracing of one that fails."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -46,8 +47,8 @@ class BoardLearner:
         self._tripwire = Tripwire(self.device, config.guard.enabled)
         self._coefficients: dict[str, float] = {}
 
-    def set_coefficients(self, step: int, learning_rate_scale: float) -> dict[str, float]:
-        algorithm, horizon = self._config.algorithm, self._config.schedule_steps or self._config.steps or 10**6
+    def set_coefficients(self, step: int, learning_rate_scale: float, horizon: float = math.inf) -> dict[str, float]:
+        algorithm = self._config.algorithm
         rate = scheduled(algorithm.learning_rate, step, horizon, algorithm.decay.learning_rate) * learning_rate_scale
         weights = {"value_coef": scheduled(algorithm.value_coef, step, horizon)}
         self._coefficients = {"learning_rate": rate, "ownership_coef": self._config.selfplay.ownership_coef, **weights}

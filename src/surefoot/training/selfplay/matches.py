@@ -49,7 +49,7 @@ def pairings(game: Game, count: int, moves: int, random: np.random.Generator) ->
 
 
 def play_match(game: Game, ours: Player, theirs: Player, games: list[Pairing], strict: bool = True) -> list[Outcome]:
-    """Unless `strict`, a game in which the `Game` gives something unusable is a draw, not a NumericalFault."""
+    """Unless `strict`, a game in which the `Game` gives something unusable is our loss, not a NumericalFault."""
     parts = (games[first : first + GAMES_AT_A_TIME] for first in range(0, len(games), GAMES_AT_A_TIME))
     return [outcome for part in parts for outcome in _play_together(game, ours, theirs, part, strict)]
 
@@ -80,7 +80,7 @@ def _play_together(game: Game, ours: Player, theirs: Player, games: list[Pairing
         advance(game, positions, actions)
         lengths += going
     sides, margins = (1 - 2 * we_are).tolist(), [game.margin(state) for state in positions.states]
-    results = np.where(void, 0, positions.result).tolist()
+    results = np.where(void, 2 * we_are - 1, positions.result).tolist()
     return [
         Outcome(side * result, length, None if margin is None else side * margin)
         for side, result, length, margin in zip(sides, results, lengths.tolist(), margins, strict=True)

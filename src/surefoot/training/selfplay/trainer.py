@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.algorithms.alphazero import elo_difference
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.envs.batch import DRAW
 from surefoot.guard.incidents import Incident
@@ -27,7 +28,7 @@ from surefoot.training.selfplay.networks import NAME, build_network
 from surefoot.training.selfplay.resignation import resign_threshold, winners_lowest_values
 from surefoot.training.selfplay.settings import check_settings, slowness_notes
 from surefoot.training.supervisor import UpdateGuard
-from surefoot.training.trainer import RATING
+from surefoot.training.trainer import RATING, Stage
 
 MOST_FAULTS_IN_A_ROW = 50
 """Games are long, so every one of them may be dropped while the rate for each step stays low."""
@@ -54,7 +55,7 @@ class Tally:
 
 
 class AlphaZero:
-    main_group, is_finished = NAME, False
+    main_group, is_finished, stage = NAME, False, Stage()
 
     def __init__(
         self, config: Config, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
@@ -133,9 +134,9 @@ class AlphaZero:
         if faults and tally.faults_in_a_row > max(MOST_FAULTS_IN_A_ROW, self._config.num_envs):
             self._reporter.stop(faults[-1], f"{tally.faults_in_a_row:,} games in a row were dropped")
 
-    def learn(self, experience: Round, step: int) -> dict[str, float]:
-        settings = self._config.selfplay
-        metrics = {f"{NAME}/{key}": value for key, value in self._train(step).items()}
+    def learn(self, experience: Round, at: Position) -> dict[str, float]:
+        settings, step = self._config.selfplay, at.step
+        metrics = {f"{NAME}/{key}": value for key, value in self._train(at).items()}
         metrics["replay/positions"] = len(self.buffer)
         if self._resign_below() != NEVER:
             metrics["replay/resign_below"] = self._resign_below()
@@ -147,14 +148,14 @@ class AlphaZero:
                 self.accepted.set_weights(self.network.state_dict())
         return metrics
 
-    def _train(self, step: int) -> dict[str, float]:
+    def _train(self, at: Position) -> dict[str, float]:
         size = self._config.selfplay.batch_size
         steps, self.tally.owed = divmod(self.tally.owed, size)
         rows, incidents = self.buffer.draw(int(steps) * size)
         self._report(incidents)
         if not len(rows):
             return {}
-        learned = self.supervisor.attempt(rows.reshape(-1, size), step, self.learner.diagnose)
+        learned = self.supervisor.attempt(rows.reshape(-1, size), at, self.learner.diagnose)
         if learned:
             self.supervisor.watch_growth(learned, ("largest_weight", "gradient_norm"))
         else:  # If the fault lay in the buffer, the next update would meet it again.
@@ -181,19 +182,18 @@ class AlphaZero:
             self.tally.elo = elo
         return {RATING: elo, "match/score": share, "match/accepted": float(passed)}
 
-    def can_save_after_env_error(self) -> bool:
-        return False
-
     def description(self) -> dict[str, Any]:
         return {"board": asdict(self.network.blueprint), "policies": {}, "groups": {NAME: NAME}, "main_group": NAME}
 
     def weights(self) -> dict[str, Any]:
         return {NAME: self.network.state_dict()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
         parts = {"supervisor": self.supervisor, "actor": self.actor, "buffer": self.buffer}
         saved = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
-        small = {"tally": asdict(self.tally), "recent": asdict(self._recent)}
+        if not with_episodes:
+            saved["actor"] = {"random": saved["actor"]["random"]}
+        small = {"tally": asdict(self.tally), "recent": asdict(self._recent), "with_games": with_episodes}
         return saved | small | {"accepted": self.accepted.exact.state_dict()}
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
@@ -201,8 +201,9 @@ class AlphaZero:
         self.accepted.set_weights(state["accepted"])
         self.tally, self._recent = Tally(**state["tally"]), FaultRate(**state["recent"])
         self._report(self.buffer.load_state_dict(state["buffer"]))
-        self.actor.load_state_dict(state["actor"], with_games=same_env)
-        return same_env
+        exact = same_env and state.get("with_games", True)
+        self.actor.load_state_dict(state["actor"], with_games=exact)
+        return exact
 
 
 def _episodes(games: list[Accepted], cut_lengths: list[int], resigning: bool) -> Episodes:
@@ -219,4 +220,11 @@ def _episodes(games: list[Accepted], cut_lengths: list[int], resigning: bool) ->
     }
     lengths = np.array([*(len(game.record) for game in games), *cut_lengths])
     winner, numbers = np.where(results == 0, DRAW, results < 0), np.arange(len(results))
-    return Episodes(numbers, lengths, {NAME: results}, metrics, winner, numbers >= len(games))
+    return Episodes(
+        numbers,
+        lengths,
+        {NAME: np.where(numbers < len(games), results, np.nan)},
+        metrics,
+        winner,
+        numbers >= len(games),
+    )
