@@ -22,6 +22,7 @@ from surefoot.envs.values import LARGEST, Malformed, as_flag
 from surefoot.envs.wrappers import mask_holder, offered_mask, picture_of, seed_spaces
 from surefoot.errors import UsageError
 
+_FLOATS = (float, np.float32)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -69,7 +70,7 @@ class GymEnvs(BatchEnv):
             self.score = self.zeros(dtype=np.float64)
             for env, each in zip(self.envs, self._fittings, strict=True):
                 each.tally = each.tally or Tally(env)
-        self._fitted = list(self.envs)
+        self._fitted, self._has_mask_methods = list(self.envs), False
         space = own.observation_space
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         self._vector_shape = space.shape if is_vector else None
@@ -99,7 +100,8 @@ class GymEnvs(BatchEnv):
     def _observe(self, index: int, observation: Any, info: dict[str, Any]) -> None:
         self._write(index, observation, final=False)
         own, offered = self._fittings[index], None
-        if self.agent.action_mask is None or own.masks is None:
+        may_be_masked = self.agent.masked or self._has_mask_methods or MASK_KEY in info or not self._vector_shape
+        if not may_be_masked or self.agent.action_mask is None or own.masks is None:
             return
         try:
             offered = None if own.mask_holder is None else offered_mask(own.mask_holder)
@@ -135,6 +137,7 @@ class GymEnvs(BatchEnv):
         if afresh or seed is not None:  # Some envs have `action_masks` only from their first reset on.
             env, own = self.envs[index], self._fittings[index]
             own.mask_holder = mask_holder(env)
+            self._has_mask_methods |= own.mask_holder is not None
             own.masks = self._intake.mask_reader(own.observation_space, env.action_space)
         self._observe(index, *unpack(reply, "reset"))
 
@@ -176,7 +179,7 @@ class GymEnvs(BatchEnv):
     def _step(self) -> bool:
         """Whether any episode ended. The usual reply is checked and stored here, without a call."""
         rewards, vectors, suspects = self.agent.reward[:, 0], self.agent.observation[:, 0], self._suspects
-        shape = None if self.agent.masked else self._vector_shape
+        shape = None if self.agent.masked or self._has_mask_methods else self._vector_shape
         self.terminated[:] = self.truncated[:] = any_ended = False
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             suspects.env = index
@@ -191,18 +194,20 @@ class GymEnvs(BatchEnv):
             if type(reply) is not tuple or len(reply) != 5 or type(reply[4]) is not dict:
                 reply = unpack(reply, "step")
             observation, reward, terminated, truncated, info = reply
-            usual = isinstance(reward, float) and -LARGEST < reward < LARGEST
+            usual = isinstance(reward, _FLOATS) and -LARGEST < reward < LARGEST
             rewards[index] = reward if usual else self._intake.reward(index, reward)
             if (terminated is not False or truncated is not False) and self._ends(index, reply):
                 any_ended = True
-            elif shape and MASK_KEY not in info and self._is_plain(observation) and not self._offers_masks(index):
+            elif (
+                type(observation) is np.ndarray
+                and observation.shape == shape
+                and observation.dtype is _FLOAT32
+                and MASK_KEY not in info
+            ):
                 vectors[index] = observation
             else:
                 self._observe(index, observation, info)
         return any_ended
-
-    def _offers_masks(self, index: int) -> bool:
-        return self._fittings[index].mask_holder is not None
 
     def _ends(self, index: int, reply: tuple[Any, ...]) -> bool:
         terminated, truncated = as_flag(reply[2], "terminated"), as_flag(reply[3], "truncated")

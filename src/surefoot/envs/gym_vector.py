@@ -179,7 +179,7 @@ class GymVectorEnv(BatchEnv):
         self._observe_masks(observation, info, shown & (restarted | ~ended), starting)
         self._sitting_out &= ~ended
         self._intake.in_reset = False
-        for index in np.flatnonzero(ended & acted).tolist():
+        for index in (ended & acted).nonzero()[0].tolist():
             self._end(index, _info_of(info, index), same_step)
         if self._stack.tally:
             self._stack.tally.totals[ended] = 0
@@ -191,7 +191,7 @@ class GymVectorEnv(BatchEnv):
         if rewards.shape != acted.shape:
             raise Malformed(f"the reward has shape {rewards.shape}, and should have {acted.shape}")
         rewards, self._intake.in_reset = np.where(acted, rewards, 0.0), False
-        for index in np.flatnonzero(np.abs(rewards, dtype=np.float64) > LARGEST).tolist():
+        for index in (np.abs(rewards) > LARGEST).nonzero()[0].tolist() if rewards.itemsize > 4 else ():
             rewards[index] = self._intake.reward(index, rewards[index])
         self.agent.reward[:, 0] = rewards
 

@@ -63,11 +63,9 @@ class Intake:
         self._env.failures.append(Failure(index, cause, message, self.in_reset))
 
     def observation(self, index: int, seat: int, observation: Any, final: bool = False) -> None:
-        arrays, complaints = self.reader.read(observation)
-        for key, array in (self.group.final_observations if final else self.group.observations).items():
-            array[index, seat] = arrays[key][0]
-        if complaints:
-            self.fail(index, "bad-observation", complaints[0])
+        arrays = self.group.final_observations if final else self.group.observations
+        if complaint := self.reader.write(observation, arrays, index, seat):
+            self.fail(index, "bad-observation", complaint)
 
     def mask_reader(self, observation_space: spaces.Space, action_space: spaces.Space) -> MaskReader:
         """For an env or an agent that has these spaces. Those that list their keys alike share one."""

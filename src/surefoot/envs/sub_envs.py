@@ -68,6 +68,8 @@ class Watch:
             self._reader: ObservationReader | None = None
             with contextlib.suppress(UsageError):  # A vector wrapper may turn the space into one that we know.
                 self._reader = ObservationReader(ObservationLayout(env.observation_space))
+            space = env.observation_space
+            self._plain = (space.shape, space.dtype) if isinstance(space, spaces.Box) else None
             self._step, self._reset = env.step, env.reset
             vars(env).update(step=self.step, reset=self.reset)
             self._traits = Traits(raw, rewards_scaled, layer is not None)
@@ -79,9 +81,9 @@ class Watch:
             set_attributes(self._env, {name: value})
         return found
 
-    def _calling(self, method: str, function: Callable[[], Any]) -> Any:
+    def _calling(self, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return function()
+            return function(*arguments)
         except Malformed:
             raise
         except Exception as error:
@@ -89,6 +91,8 @@ class Watch:
 
     def _checked(self, observation: Any, note: Note) -> Any:
         if self._reader is None:
+            return observation
+        if type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain:
             return observation
         values, complaints = self._reader.check(observation)
         note.complaint = complaints.get(0)
@@ -98,7 +102,7 @@ class Watch:
     def _offered_mask(self) -> Any:
         if self._mask_holder is None:
             return None
-        return self._calling("action_masks", functools.partial(offered_mask, self._mask_holder))
+        return self._calling("action_masks", offered_mask, self._mask_holder)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         reply, note = None, Note()
@@ -119,10 +123,20 @@ class Watch:
         note.mask = self._offered_mask()
         return observation, _with_note(info, note)
 
+    def _is_usual(self, reply: Any) -> bool:
+        """Whether a step's reply is sound at a glance, and there is nothing to add to it."""
+        if self._mask_holder is not None or type(reply) is not tuple or len(reply) != 5:
+            return False
+        observation, reward, terminated, truncated, info = reply
+        goes_on = terminated is False and truncated is False and isinstance(reward, float) and type(info) is dict
+        return goes_on and type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
+
     def step(self, action: Any) -> Any:
-        note = Note()
         try:
-            reply = self._calling("step", functools.partial(self._step, action))
+            reply = self._calling("step", self._step, action)
+            if self._is_usual(reply):
+                return reply
+            note = Note()
             observation, reward, terminated, truncated, info = unpack(reply, "step")
             observation = self._checked(observation, note)
             reward = reward if isinstance(reward, float) else as_number(reward, "the reward")
@@ -134,7 +148,7 @@ class Watch:
         else:
             observation = copy.deepcopy(observation)  # The reset that follows may write into the same array.
             if self._tally:
-                note.score = self._calling("reset", functools.partial(self._tally.close_episode, self._reset))
+                note.score = self._calling("reset", self._tally.close_episode, self._reset)
         return observation, reward, terminated, truncated, _with_note(info, note)
 
 

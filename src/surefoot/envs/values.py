@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.envs.spaces import MASK_KEY, Leaf, ObservationLayout, Route, leaf_name, option_counts
+from surefoot.envs.spaces import MASK_KEY, VECTOR, Leaf, ObservationLayout, Route, leaf_name, option_counts
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -56,6 +56,8 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
 
 
 def as_number(value: Any, name: str) -> float:
+    if isinstance(value, np.floating | np.integer) or (type(value) is int and value.bit_length() < 64):
+        return float(value)
     array = as_numbers(value, name)
     if array.size != 1:
         raise Malformed(f"{name} is {describe(value)}, and should be one number")
@@ -67,7 +69,7 @@ def as_flags(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if array.shape != shape or not (array.dtype == bool or ((array == 0) | (array == 1)).all()):
         wanted = f"{shape[0]} booleans" if shape else "True or False"
         raise Malformed(f"{name} is {describe(value)}, and should be {wanted}")
-    return array.astype(bool)
+    return array.astype(bool, copy=False)
 
 
 def as_flag(value: Any, name: str) -> bool:
@@ -77,14 +79,19 @@ def as_flag(value: Any, name: str) -> bool:
     return bool(as_flags(single, name, ()))
 
 
+def _require_keys(space: spaces.Dict, value: Any, name: str) -> None:
+    """A mask may come with an observation without being part of its space."""
+    if not isinstance(value, Mapping):
+        raise Malformed(f"{name} is {describe(value)}, but its space is a Dict")
+    if value.keys() != {*space.spaces, MASK_KEY}:
+        raise Malformed(f"{name} has the keys {list(value)}, but its space has {list(space.spaces)}")
+
+
 def _parts(space: spaces.Space, value: Any, route: Route) -> Iterator[tuple[Route, Any]]:
     """The value of each leaf of `space`, found by key."""
     if isinstance(space, spaces.Dict):
-        name = leaf_name(("observation", *route))
-        if not isinstance(value, Mapping):
-            raise Malformed(f"{name} is {describe(value)}, but its space is a Dict")
-        if value.keys() - {MASK_KEY} != space.spaces.keys() - {MASK_KEY} or not space.spaces.keys() <= value.keys():
-            raise Malformed(f"{name} has the keys {list(value)}, but its space has {list(space.spaces)}")
+        if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+            _require_keys(space, value, leaf_name(("observation", *route)))
         for key, child in space.spaces.items():
             yield from _parts(child, value[key], (*route, key))
     elif isinstance(space, spaces.Tuple):
@@ -100,22 +107,26 @@ def _parts(space: spaces.Space, value: Any, route: Route) -> Iterator[tuple[Rout
 
 class _LeafCheck:
     def __init__(self, route: Route, leaf: Leaf) -> None:
-        self.name, self.leaf = leaf_name(("observation", *route)), leaf
+        self.name, self.leaf, self._shape = leaf_name(("observation", *route)), leaf, leaf.shape
         self._is_box = isinstance(leaf, spaces.Box)
         self._is_real = self._is_box and leaf.dtype.kind == "f"
         self.low: Any = 0
         self._high: Any = 1
+        self.first_options: Any = None
+        """For choices: what must be added to each to give its column in the one-hot form."""
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             self.low = np.int64(leaf.start)
-            self._high = self.low + option_counts(leaf).reshape(leaf.shape) - 1
+            counts = option_counts(leaf)
+            self._high = self.low + counts.reshape(leaf.shape) - 1
+            self.first_options = (counts.cumsum() - counts).reshape(leaf.shape) - self.low
         elif self._is_box and leaf.dtype.kind in "iu":
             self.low, self._high = np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max
 
     def array(self, value: Any, batch: tuple[int, ...]) -> np.ndarray:
         if value is None:
             raise Malformed(f"{self.name} is None, but its space is {self.leaf}")
-        array = as_numbers(value, self.name)
-        if array.shape != batch + self.leaf.shape:
+        array = value if type(value) is np.ndarray and value.dtype.kind in "biuf" else as_numbers(value, self.name)
+        if array.shape != batch + self._shape:
             raise Malformed(f"{self.name} has shape {array.shape}, but its space needs {batch + self.leaf.shape}")
         return array
 
@@ -127,6 +138,8 @@ class _LeafCheck:
             unfit = np.isfinite(array) & (np.abs(array) > LARGEST)
         elif self._is_box and array.dtype == self.leaf.dtype:
             return None
+        elif not array.ndim and array.dtype.kind == "i" and self.low <= array.item() <= self._high:
+            return None  # One choice, without the cost of arrays.
         else:
             whole = array.dtype.kind != "f" or array == np.floor(array)
             unfit = ~((array >= self.low) & (array <= self._high) & whole)
@@ -157,7 +170,7 @@ class ObservationReader:
         batch = () if rows is None else (rows,)
         values: dict[Route, np.ndarray] = {}
         complaints: dict[int, str] = {}
-        for route, value in _parts(self.layout.space, observation, ()):
+        for route, value in [((), observation)] if () in self._checks else _parts(self.layout.space, observation, ()):
             check = self._checks[route]
             array = values[route] = check.array(value, batch)
             if (unfit := check.unfit(array)) is not None:
@@ -166,6 +179,21 @@ class ObservationReader:
                     complaints.setdefault(row, check.complaint(by_row[row], unfit_by_row[row]))
                 values[route] = np.where(unfit, check.low, array)
         return values, complaints
+
+    def write(self, observation: Any, arrays: dict[str, np.ndarray], index: int, seat: int) -> str | None:
+        """Store one observation in a row of the layout's `arrays` [N, A, ...]. Gives the complaint, if there is one."""
+        values, complaints = self.check(observation)
+        vector = arrays[VECTOR][index, seat]
+        for route, key in self.layout.images.items():
+            arrays[key][index, seat] = values[route]
+        for route, columns in self.layout.columns.items():
+            first_options = self._checks[route].first_options
+            if first_options is None:
+                vector[columns] = values[route].ravel()
+            else:
+                vector[columns] = 0
+                vector[columns][values[route].astype(np.int64, copy=False) + first_options] = 1
+        return complaints.get(0)
 
     def read(self, observation: Any, rows: int | None = None) -> tuple[dict[str, np.ndarray], dict[int, str]]:
         """The same, as the layout's arrays [B, ...]."""
