@@ -4,17 +4,22 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.batch import Failure, Group
-from surefoot.envs.spaces import VECTOR, Route, leaf_name
+from surefoot.envs.spaces import VECTOR, Route, is_image, leaf_name
 from surefoot.envs.values import LARGEST
 
+SMALL = 2**16
 
-def _limits(box: spaces.Box) -> tuple[np.ndarray, np.ndarray] | None:
-    """As float32, in which the values are held. None if no value of the Box's type can lie outside."""
-    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-    widest = (0, 255) if box.dtype == np.uint8 and len(box.shape) > 1 else (-LARGEST, LARGEST)
-    if (low <= widest[0]).all() and (high >= widest[1]).all():
-        return None
-    return low.clip(-LARGEST, LARGEST).astype(np.float32), high.clip(-LARGEST, LARGEST).astype(np.float32)
+
+def float32_limits(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Flat, and rounded as the values are."""
+    low, high = (x.ravel().astype(np.float64).clip(-LARGEST, LARGEST).astype(np.float32) for x in (box.low, box.high))
+    return low, high
+
+
+def _can_be_left(box: spaces.Box) -> bool:
+    low, high = float32_limits(box)
+    least, most = (0, 255) if box.dtype == np.uint8 and is_image(box) else (-LARGEST, LARGEST)
+    return bool((low > least).any() or (high < most).any())
 
 
 class Bounds:
@@ -25,10 +30,13 @@ class Bounds:
         self._watched: dict[Route, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         layout = group.observation_layout
         for route, leaf in layout.leaves.items():
-            if isinstance(leaf, spaces.Box) and (limits := _limits(leaf)):
+            if isinstance(leaf, spaces.Box) and _can_be_left(leaf):
                 array = group.observations[layout.images.get(route, VECTOR)]
                 values = array.reshape(*group.acting.shape, -1)[..., layout.columns.get(route, slice(None))]
-                self._watched[route] = (values, *limits)
+                # Small arrays are compared several times faster if they have the same shape.
+                shape = values.shape if values.size <= SMALL else values.shape[-1:]
+                low, high = (np.broadcast_to(limit, shape).copy() for limit in float32_limits(leaf))
+                self._watched[route] = (values, low, high)
 
     def report(self, failures: list[Failure]) -> None:
         for route, (values, low, high) in tuple(self._watched.items()):
@@ -39,6 +47,7 @@ class Bounds:
         values, low, high = self._watched[route]
         outside = ((values < low) | (values > high)) & np.isfinite(values) & self._group.acting[..., None]
         outside[[failure.env for failure in failures if not failure.harmless]] = False
+        low, high = low.ravel(), high.ravel()
         for env, agent, index in np.argwhere(outside)[:1].tolist():
             place = f"{leaf_name(('observation', *route))}[{index}]"
             message = (

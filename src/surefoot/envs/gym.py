@@ -74,7 +74,7 @@ class GymEnvs(BatchEnv):
         space = own.observation_space
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         self._vector_shape = space.shape if is_vector else None
-        self._plain_choice = isinstance(self.agent.action_space, spaces.Discrete)
+        self._counts_from_zero = isinstance(first.action_space, spaces.Discrete) and first.action_space.start == 0
         self._intake, self._suspects = Intake(self, self.agent), Suspects()
         self.render_fps = first.metadata.get("render_fps")
 
@@ -156,8 +156,10 @@ class GymEnvs(BatchEnv):
 
     def _actions(self) -> Sequence[Any]:
         rows, layout = self.agent.action[:, 0], self.agent.action_layout
-        if self._plain_choice:
-            return (rows[:, 0] + layout.leaves[()].start).tolist()
+        if self._counts_from_zero:
+            return rows[:, 0].tolist()
+        if isinstance(layout.space, spaces.Discrete):
+            return layout.decode(rows).tolist()
         return layout.decode(rows) if () in layout.leaves else [layout.decode(row) for row in rows]
 
     def step(self) -> None:
@@ -178,9 +180,11 @@ class GymEnvs(BatchEnv):
 
     def _step(self) -> bool:
         """Whether any episode ended. The usual reply is checked and stored here, without a call."""
-        rewards, vectors, suspects = self.agent.reward[:, 0], self.agent.observation[:, 0], self._suspects
+        rewards, vectors, suspects = [0.0] * self.num_envs, self.agent.observation[:, 0], self._suspects
         shape = None if self.agent.masked or self._has_mask_methods else self._vector_shape
-        self.terminated[:] = self.truncated[:] = any_ended = False
+        any_ended = False
+        self.terminated.fill(False)
+        self.truncated.fill(False)
         for index, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             suspects.env = index
             try:
@@ -188,13 +192,12 @@ class GymEnvs(BatchEnv):
             except Malformed:
                 raise
             except Exception as error:
-                rewards[index] = 0
                 self.failures.append(self._copies.failed(index, error, "step"))
                 continue
             if type(reply) is not tuple or len(reply) != 5 or type(reply[4]) is not dict:
                 reply = unpack(reply, "step")
             observation, reward, terminated, truncated, info = reply
-            usual = isinstance(reward, _FLOATS) and -LARGEST < reward < LARGEST
+            usual = isinstance(reward, _FLOATS) and abs(reward) < LARGEST
             rewards[index] = reward if usual else self._intake.reward(index, reward)
             if (terminated is not False or truncated is not False) and self._ends(index, reply):
                 any_ended = True
@@ -207,6 +210,7 @@ class GymEnvs(BatchEnv):
                 vectors[index] = observation
             else:
                 self._observe(index, observation, info)
+        self.agent.reward[:, 0] = rewards
         return any_ended
 
     def _ends(self, index: int, reply: tuple[Any, ...]) -> bool:

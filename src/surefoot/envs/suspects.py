@@ -1,9 +1,7 @@
 """Notes the line at which NumPy's arithmetic goes wrong inside an env, for the incident that may follow."""
 
-import contextlib
 import inspect
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +16,12 @@ class Suspects:
         """Whose code is running."""
         self.lines: dict[int, tuple[str, int]] = {}
         """The first such line of each env in the latest step."""
+        self._modes: dict[str, Any] = {kind: "call" for kind, mode in np.geterr().items() if mode == "warn"}
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> np.errstate:
         """Takes over only the errors that NumPy would warn of, and still warns of them."""
         self.lines.clear()
-        modes: dict[str, Any] = {kind: "call" for kind, mode in np.geterr().items() if mode == "warn"}
-        with np.errstate(call=self._note, **modes):
-            yield
+        return np.errstate(call=self._note, **self._modes)
 
     def _note(self, error: str, flags: int) -> None:
         frame, depth = inspect.currentframe(), 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Algorithm, Config, Decay, Imitation
 from surefoot.envs.batch import Demonstrations
 from surefoot.envs.spaces import VECTOR
@@ -103,9 +104,9 @@ class Imitator:
     def is_finished(self) -> bool:
         return self._epochs >= min(self._settings.epochs, self._best_epoch + self._settings.patience)
 
-    def learn(self, step: int) -> dict[str, float]:
+    def learn(self, at: Position) -> dict[str, float]:
         """One pass. Gives no metrics if the guard undid it."""
-        learned = self._supervisor.learn(self._batch, [], step)
+        learned = self._supervisor.learn(self._batch, [], at)
         if not learned:
             return {}
         self._epochs += 1

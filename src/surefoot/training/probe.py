@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from surefoot.config.schema import Config
 from surefoot.config.text import parse_overrides
 from surefoot.envs.batch import Group
+from surefoot.envs.bounds import float32_limits
 from surefoot.envs.game import Game, GameFound
 from surefoot.envs.game_contract import try_game
 from surefoot.envs.spaces import VECTOR, leaf_name
@@ -19,6 +21,7 @@ from surefoot.training import sources
 from surefoot.training.collector import Collector
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.env_guard import BrokenEnv
+from surefoot.training.generators import borrowed_generators
 from surefoot.training.seats import Player
 
 ENVS, STEPS = 8, 1000
@@ -40,7 +43,7 @@ def _outside_space(group: Group) -> Iterator[Incident]:
         values = array[:, layout.columns[route]] if key == VECTOR else array.reshape(len(array), leaf.low.size)
         name = leaf_name(("observation", *route))
         if isinstance(leaf, spaces.Box):
-            low, high = leaf.low.ravel().astype(np.float32), leaf.high.ravel().astype(np.float32)
+            low, high = float32_limits(leaf)
             for row, index in np.argwhere((values < low) | (values > high))[:1]:
                 seen = f"{name}[{index}] was {values[row, index]:g}, outside {low[index]:g} to {high[index]:g}"
                 yield _out_of_space(f"{seen}, the bounds of its space.", name)
@@ -64,12 +67,21 @@ def _probe_game(game: Game) -> list[Incident]:
 def probe_env(source: str, overrides: list[str]) -> list[Incident]:
     """Values that are not finite or lie outside their space, unbounded actions and empty masks. Repeats are counted."""
     config = sources.configure(source, {"num_envs": ENVS, "guard.enabled": True, **parse_overrides(overrides)})
+    with borrowed_generators(sources.derive_seed(config.seed, "generators")):
+        return _probe(config)
+
+
+def _probe(config: Config) -> list[Incident]:
     found: dict[str, Incident] = {}
 
-    def note(incident: Incident, key: str, steps_on: int = 0) -> None:
+    def note(incident: Incident, key: str) -> None:
         incident.action = ""
         if found.setdefault(key, incident) is not incident:
             found[key].count += 1
+
+    def hear(incident: Incident, key: str, steps_on: int = 0) -> None:
+        if not incident.evidence.get("harmless"):  # `_outside_space` finds and counts those in every kind of env.
+            note(incident, key)
 
     try:
         env = sources.make_env(config, sources.derive_seed(config.seed, "training", 0))
@@ -79,7 +91,7 @@ def probe_env(source: str, overrides: list[str]) -> list[Incident]:
         for line in env.left_out:
             _log.warning("%s", line)
         lineup = {group.name: Player("random") for group in env.groups}
-        collector = Collector(env, lineup, config, 1, note)
+        collector = Collector(env, lineup, config, 1, hear)
         for group in env.groups:
             for incident in _unbounded_actions(group):
                 note(incident, f"unbounded {group.name}")
