@@ -17,6 +17,14 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no CUDA device")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_signing_key(tmp_path_factory):
+    """Keeps the key that signs runs out of the real home, also for the processes that tests start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     monkeypatch.setattr(sources, "MAX_DEFAULT_THREADS", 1)

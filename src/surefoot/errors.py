@@ -23,6 +23,18 @@ class NewerFormat(UsageError):
     """A file that a later release has written."""
 
 
+class Untrusted(UsageError):
+    """Stored settings name code, a host or a variable, and this user has not vouched for it."""
+
+    def __init__(self, holder: object, settings: Iterable[str] = ()) -> None:
+        listed = "".join(f"\n    {setting}" for setting in settings)
+        advice = (
+            " names code, a host or a variable, and is not signed as yours. Nothing of this was used:"
+            f"{listed}\nIf you trust it, add --trust (trust=True in Python), or give each of these settings yourself."
+        )
+        super().__init__(f"{holder}{advice}" if listed else holder)  # A pickle gives the whole message as `holder`.
+
+
 class EnvError(SurefootError):
     """An environment raised, died or broke its contract."""
 

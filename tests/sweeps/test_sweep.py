@@ -23,7 +23,7 @@ def in_process(monkeypatch):
 
     def start(_, order):
         orders.append(order)
-        return job.work(order.source, order.settings, Path(order.run))
+        return job.work(order.source, order.settings, Path(order.run), order.share)
 
     monkeypatch.setattr(hosts.Here, "start", start)
     monkeypatch.setattr(hosts.Here, "answer", lambda _, answer: answer)

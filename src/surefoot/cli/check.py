@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from surefoot.cli.arguments import AsJson, Settings
+from surefoot.cli.arguments import AsJson, Settings, Trust
 from surefoot.cli.output import reserved_stdout
 from surefoot.errors import NumericalFault, UsageError
 
@@ -21,6 +21,7 @@ Report = tuple[dict[str, Any], list[str], int]  # as JSON, as text, and the exit
 def check(
     target: Annotated[str, typer.Argument(metavar="CHECKPOINT|FOLDER|SOURCE", help="SOURCE is as for `train`.")],
     settings: Settings = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Look for bad numbers in a checkpoint, a folder of them, or an env. Exits 3 if there are any."""
@@ -34,20 +35,26 @@ def check(
     if saved and not path.exists():
         raise UsageError(f"There is no file or folder {target}.")
     with reserved_stdout():
-        record, lines, status = _check_saved(path) if saved else _check_env(target, settings or [])
-    print(json.dumps({"format": FORMAT, "sound": status == 0, **record}) if as_json else "\n".join(lines))
+        record, lines, status = _check_saved(path) if saved else _check_env(target, settings or [], trust)
+    from surefoot.runs.display import printable
+
+    print(json.dumps({"format": FORMAT, "sound": status == 0, **record}) if as_json else printable("\n".join(lines)))
     raise typer.Exit(status)
 
 
 def _is_a_path(target: str) -> bool:
-    return ":" not in target and "#" not in target and Path(target).name != target
+    from surefoot.config.hints import is_gym_id
+
+    return not is_gym_id(target) and ":" not in target and "#" not in target and Path(target).name != target
 
 
-def _check_env(source: str, settings: list[str]) -> Report:
+def _check_env(source: str, settings: list[str], trust: bool) -> Report:
     from surefoot.guard.incidents import as_json, render
+    from surefoot.runs.trust import granted
     from surefoot.training.probe import probe_env
 
-    found = probe_env(source, settings)
+    with granted(trust):
+        found = probe_env(source, settings)
     lines = ["\n\n".join(map(render, found)) or f"{source} is sound: random play found nothing wrong."]
     return {"source": source, "findings": list(map(as_json, found))}, lines, NumericalFault.exit_status if found else 0
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from surefoot.cli.arguments import AsJson, RunFolder, Settings, WhichCheckpoint
+from surefoot.cli.arguments import AsJson, RunFolder, Settings, Trust, WhichCheckpoint
 from surefoot.cli.output import reserved_stdout
 
 
@@ -19,41 +19,47 @@ def evaluate(
         str | None, typer.Option(metavar="random|scripted|self|DIR|gtp:COMMAND", help="The other team.")
     ] = None,
     group: Annotated[str | None, typer.Option("--as", metavar="GROUP", help="Whose score to give.")] = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a trained policy on fresh episodes."""
     with reserved_stdout():
         from surefoot.config.text import parse_overrides
+        from surefoot.runs.trust import granted
         from surefoot.training import trained
 
         flags = trained.evaluation_settings(episodes, greedy, opponent)
-        result = trained.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
+        with granted(trust):
+            result = trained.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
     print(json.dumps(result) if as_json else _as_text(result))
 
 
 def _as_text(result: dict[str, Any]) -> str:
-    from surefoot.runs.display import number
+    from surefoot.runs.display import number, printable
+    from surefoot.training.trained import named_scores
 
     against = f" against {result['opponent']}" if result["opponent"] else ""
     manner = "greedy" if result["greedy"] else "sampled"
     lines = [
         f"{result['group']}{against}, at step {result['step']:,}: {result['episodes']:,} episodes, {manner} actions"
     ]
-    whole = {name: mean for name, mean in result["metrics"].items() if "/" not in name}
-    scores = {"return": result["return"], "length": result["length"], **whole}
-    for name, mean in scores.items():
-        low, high = map(number, result["intervals"][name])
-        lines.append(f"  {name:{max(map(len, scores))}}  {number(mean):>9}   95% interval {low} to {high}")
-    lines += _by_part({name: number(mean) for name, mean in result["metrics"].items() if name not in whole})
+    scores = named_scores(result)
+    parts = {name: mean for name, mean in result["metrics"].items() if "/" in name and not name.startswith("env/")}
+    whole = {name: mean for name, mean in scores.items() if name not in parts}
+    for name, mean in whole.items():
+        line = f"  {name:{max(map(len, whole))}}  {'none' if mean is None else number(mean):>9}"
+        if mean is not None and (interval := result["intervals"].get(name)):
+            line += f"   95% interval {number(interval[0])} to {number(interval[1])}"
+        lines.append(line)
+    lines += _by_part({name: "-" if mean is None else number(mean) for name, mean in parts.items()})
     if "records" in result:
         lines.append(f"The games are in {result['records']}")
     if result["cut_episodes"]:
-        lines.append(
-            f"{result['cut_episodes']:,} episodes were cut by an env fault, and count with what they had earned."
-        )
+        cut = f"{result['cut_episodes']:,} episodes were cut by an env fault"
+        lines.append(f"{cut}, and count as no better than the worst whole one.")
     if result["unfinished_episodes"]:
         lines.append(f"{result['unfinished_episodes']:,} episodes had not ended at eval.max_steps, and were stopped.")
-    return "\n\n".join([*result.get("transcripts", ()), "\n".join(lines)])
+    return printable("\n\n".join([*result.get("transcripts", ()), "\n".join(lines)]))
 
 
 def _by_part(cells: dict[str, str]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.arguments import RunFolder, Settings, WhichCheckpoint
+from surefoot.cli.arguments import RunFolder, Settings, Trust, WhichCheckpoint
 
 
 def render(
@@ -15,11 +15,14 @@ def render(
     episodes: Annotated[int | None, typer.Option(metavar="N", help="By default 15 to 30 seconds' worth.")] = None,
     checkpoint: WhichCheckpoint = "last",
     opponent: Annotated[str | None, typer.Option(metavar="random|scripted|self|DIR", help="The other team.")] = None,
+    trust: Trust = False,
 ) -> None:
     """Show a trained policy at play, as a GIF or a transcript."""
     from surefoot.config.text import parse_overrides
+    from surefoot.runs.trust import granted
     from surefoot.training import trained
     from surefoot.training.render import write
 
     overrides = parse_overrides(settings or []) | trained.evaluation_settings(None, None, opponent)
-    print(f"Wrote {write(run, output, episodes, checkpoint, overrides)}")
+    with granted(trust):
+        print(f"Wrote {write(run, output, episodes, checkpoint, overrides)}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.arguments import AsJson
+from surefoot.cli.arguments import AsJson, Trust
 from surefoot.cli.output import reserved_stdout
 from surefoot.errors import NumericalFault, SurefootError
 
@@ -24,15 +24,17 @@ def sweep(
     ray: Annotated[bool, typer.Option("--ray", help="Run the jobs on a local Ray; ray.address joins one.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on if the folder holds this sweep, else start.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the sweep in the folder.")] = False,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Train with many settings and seeds, and find the best."""
     with reserved_stdout():
+        from surefoot.runs.trust import granted
         from surefoot.sweeps import plan, standings
 
-        result = plan.sweep(
-            source, words, plan.Options(out, trials, jobs, plan.Goal(metric, minimize), ray, resume, force)
-        )
+        options = plan.Options(out, trials, jobs, plan.Goal(metric, minimize), ray, resume, force)
+        with granted(trust):
+            result = plan.sweep(source, words, options)
     print(json.dumps(result) if as_json else standings.table(result["trials"], metric))
     if not result["best"]:
         diverged = all(trial["status"] == "diverged" for trial in result["trials"])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli.arguments import Settings
+from surefoot.cli.arguments import Settings, Trust
 
 
 def train(
@@ -14,12 +14,15 @@ def train(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder; by default under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on if the folder holds this run, else start.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the run in the folder.")] = False,
+    trust: Trust = False,
 ) -> None:
     """Train a policy, with the guard on."""
     from surefoot.config.text import parse_overrides
 
     overrides = parse_overrides(settings or [])
+    from surefoot.runs.trust import granted
     from surefoot.training import api, devices
 
     devices.keep_freed_memory()
-    api.start(source, overrides, out, resume, force, api.Audience())
+    with granted(trust):
+        api.start(source, overrides, out, resume, force, api.Audience())

@@ -1,9 +1,11 @@
 """The building blocks of every settings model, and validation errors as messages that name the key."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from surefoot.config.variables import has_variable
 from surefoot.errors import UsageError, did_you_mean
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -51,8 +53,10 @@ def _suggest(key: str, known: list[str]) -> str:
     return f" Did you mean {elsewhere[0]}?" if elsewhere else did_you_mean(key, known + sections)
 
 
-def validate(model: type[Model], values: dict[str, Any], prefix: str = "") -> Model:
-    """`values` as a `model`, or a UsageError with a line for each bad key."""
+def validate(
+    model: type[Model], values: dict[str, Any], prefix: str = "", hint: Callable[[str], str] | None = None
+) -> Model:
+    """`values` as a `model`, or a UsageError with a line for each bad key. `hint` may know what a key was meant as."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -61,7 +65,12 @@ def validate(model: type[Model], values: dict[str, Any], prefix: str = "") -> Mo
             key = prefix + ".".join(map(str, problem["loc"]))
             reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if problem["type"] == "extra_forbidden":
-                lines.append(f"Unknown key {key}.{_suggest(key, list(describe(model, prefix)))}")
+                advice = (hint and hint(key)) or _suggest(key, list(describe(model, prefix)))
+                lines.append(f"Unknown key {key}.{advice}")
+            elif problem["type"] in ("model_type", "dict_type") and hint and hint(key):
+                lines.append(f"{key} is a section.{hint(key)}")
+            elif isinstance(problem["input"], str) and has_variable(problem["input"]):
+                lines.append(f"{key}={problem['input']}: only free text can hold a variable. Let the shell put it in.")
             elif problem["type"] == "model_type":
                 lines.append(f"{key} is a section. Set one of its keys, as in {key}.KEY=VALUE.")
             elif isinstance(problem["input"], dict):

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from surefoot.config import references
+from surefoot.config import hints, options, references
+from surefoot.config.bounded_yaml import MAX_DEPTH
 from surefoot.config.fields import Settings, validate
-from surefoot.config.schema import FORMAT, Algorithm, Config
-from surefoot.config.text import read_yaml
-from surefoot.errors import UsageError, refuse_newer
+from surefoot.config.paths import map_paths
+from surefoot.config.schema import Algorithm, Config, PolicySettings
+from surefoot.errors import UsageError
 
 Layer = dict[str, Any]
 LIMITS = ("steps", "minutes", "target_return")
 _SECTIONS = [name for name, field in Config.model_fields.items() if isinstance(field.default, Settings | dict)]
-_WORDS_OR_PATHS = {"init_from": (), "opponent": ("self", "random", "scripted"), "demonstrations": ("task", "scripted")}
-"""Keys whose value is a path, unless it is one of these words."""
 _ONE_STEP = {"epochs": 1, "minibatches": 1}
 _FAMILY = {"a2c": "a2c", "reinforce": "reinforce"}
 _FAMILY_DEFAULTS: dict[str, Layer] = {
@@ -30,15 +30,24 @@ _FAMILY_DEFAULTS: dict[str, Layer] = {
 def merge(below: Layer, above: Layer) -> Layer:
     merged = dict(below)
     for key, value in above.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        both = all(isinstance(each, dict) and not options.tag_of(each) for each in (value, merged.get(key)))
         merged[key] = merge(merged[key], value) if both else value
     return merged
 
 
+def at(values: Any, *route: str) -> Any:
+    """The value under these keys of unchecked settings, or None."""
+    for key in route:
+        values = values.get(key) if isinstance(values, dict) else None
+    return values
+
+
 def _plain(value: Any, key: str) -> Any:
-    """What Python callers may pass, as values that config.yaml can hold."""
+    """What Python callers may pass for one of surefoot's own keys, as values that config.yaml can hold."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_unset=True)
     if isinstance(value, Mapping):
-        return {name: _plain(item, f"{key}.{name}") for name, item in value.items()}
+        return {str(name): _plain(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, key) for item in value]
     if isinstance(value, np.ndarray | np.generic):
@@ -47,58 +56,72 @@ def _plain(value: Any, key: str) -> Any:
         return os.fspath(value)
     if callable(value):
         return references.name_of(value)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    raise UsageError(f"{key} is a {type(value).__name__}, which config.yaml cannot hold. Make it inside your function.")
+    return value if isinstance(value, str | int | float) else options.stored(value, key)
 
 
-def _anchor(value: Any, key: str, folder: Path) -> Any:
-    if isinstance(value, dict):
-        # Below `env`, the names are the user's own.
-        return {
-            _anchor(name, "", folder): _anchor(item, key if key == "env" else name, folder)
-            for name, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_anchor(item, key, folder) for item in value]
-    if not isinstance(value, str):
-        return value
-    if key == "opponent" and value.startswith("gtp:"):
-        return value  # A command.
-    if key in _WORDS_OR_PATHS and value not in _WORDS_OR_PATHS[key]:
-        return str(references.locate(value, folder))
-    return references.anchored(value, folder)
+def _wrapper(entry: Any) -> Any:
+    """One of `env.wrappers`, by its name."""
+    if isinstance(entry, Mapping) and len(entry) == 1:
+        ((name, arguments),) = entry.items()
+        return {_plain(name, "env.wrappers"): options.stored(arguments, "env.wrappers")}
+    return _plain(entry, "env.wrappers")
 
 
-def layer(values: Mapping[str, Any], folder: Path = Path()) -> Layer:
-    """Nested settings from dotted or nested keys, with the files that they name made absolute."""
+def _env_options(given: Any) -> Any:
+    if isinstance(given, Mapping) and (listed := given.get("wrappers")):
+        wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list | tuple) else [listed])]
+        given = {**given, "wrappers": wrappers}
+    env = options.stored(given, "env")
+    if options.tag_of(env):
+        raise UsageError("env should be a dict of the env's options. A function that makes the env is the source.")
+    return env
+
+
+def _require_shallow(value: Any, key: str, depth: int = 1) -> None:
+    """Python can hand over what YAML would be refused for, such as a dict that holds itself."""
+    if depth > MAX_DEPTH:
+        raise UsageError(f"{key[:40]} is nested over {MAX_DEPTH} deep, the limit, or holds itself.")
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _require_shallow(item, key, depth + 1)
+
+
+def _route(key: str) -> list[str]:
+    """The parts of a dotted key. The name of a policy may hold dots of its own."""
+    first, *rest = key.split(".")
+    if first == "policies" and len(rest) > 2 and rest[-1] in PolicySettings.model_fields:
+        return [first, ".".join(rest[:-1]), rest[-1]]
+    return [first, *rest]
+
+
+def nest(values: Mapping[str, Any]) -> Layer:
+    """Nested settings, in the form that is stored, from dotted or nested keys."""
     nested: Layer = {}
-    for key, given in values.items():
-        value = _plain(given, key)
+    for key, value in values.items():
         if value is None and key in _SECTIONS:
             continue  # A heading with nothing under it.
-        for part in reversed(str(key).split(".")):
+        first, *rest = _route(str(key))
+        _require_shallow(value, str(key), len(rest) + 1)
+        for part in reversed(rest):
             value = {part: value}
-        nested = merge(nested, value)
-    return _anchor(nested, "", folder)
+        nested = merge(nested, {first: _env_options(value) if first == "env" else _plain(value, first)})
+    return nested
+
+
+def layer(values: Mapping[str, Any], folder: Path = Path(), resolved: bool = False) -> Layer:
+    """Nested settings from dotted or nested keys, with the files that they name made absolute.
+
+    With `resolved`, a path that is absolute already stays just as it is.
+    """
+
+    def absolute(path: str) -> str:
+        return path if resolved and Path(path).is_absolute() else str(references.locate(path, folder))
+
+    return map_paths(nest(values), absolute)
 
 
 def is_settings_file(source: str) -> bool:
     return source.lower().endswith((".yaml", ".yml"))
-
-
-def file_layers(path: Path, seen: tuple[Path, ...] = ()) -> list[Layer]:
-    """The layers of a settings file, whose `source` may be another such file."""
-    if path in seen:
-        raise UsageError(f"{path} is its own source.")
-    values = read_yaml(path)
-    refuse_newer(path, values.get("format"), FORMAT)
-    own = layer(values, path.parent)
-    if not isinstance(own.get("source"), str):
-        raise UsageError(f"{path} needs a line that says what to train on, such as `source: gym:CartPole-v1`.")
-    if is_settings_file(own["source"]):
-        return [*file_layers(references.locate(own.pop("source"), path.parent), (*seen, path)), own]
-    return [own]
 
 
 def _family(values: Layer) -> str | None:
@@ -107,14 +130,28 @@ def _family(values: Layer) -> str | None:
     return None if name is None else _FAMILY.get(str(name), "ppo")
 
 
+def ends_by(steps: Any, schedule_steps: Any) -> bool:
+    """Whether a run of so many `steps` is over when its schedule reaches the floor."""
+    return all(isinstance(each, int | float) for each in (steps, schedule_steps)) and steps <= schedule_steps
+
+
+def as_stored(config: Config) -> Layer:
+    """All the settings, as config.yaml holds them. Pydantic's JSON would change some options of an env."""
+    return config.model_dump(mode="json", exclude={"env"}) | {"env": options.stored(config.env, "env")}
+
+
 def combine(layers: list[Layer]) -> Config:
     """The settings that result from `layers`, lowest first."""
     values: Layer = {"algorithm": {"name": "ppo"}}
     for above in layers:
+        limits = [values.get(limit) for limit in LIMITS]
         if any(above.get(limit) is not None for limit in LIMITS):
             values |= dict.fromkeys(LIMITS)
         if (family := _family(above)) not in (None, _family(values)):
             # PPO's many passes over a rollout would be wrong for A2C and REINFORCE, which do not correct for them.
             values = merge(values, _FAMILY_DEFAULTS[str(family)])
         values = merge(values, above)
-    return validate(Config, values)
+        other_limits = limits != [values.get(limit) for limit in LIMITS]
+        if other_limits and not ends_by(values.get("steps"), values.get("schedule_steps")):
+            values["schedule_steps"] = above.get("schedule_steps")  # One from below was meant for a shorter run.
+    return validate(Config, values, hint=hints.for_key)

@@ -1,20 +1,22 @@
 """Users' code by name: `FILE.py:NAME` and `MODULE:NAME`, and names for callables that are handed over from Python."""
 
 import functools
-import hashlib
-import importlib.util
+import os
 import sys
 import traceback
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from surefoot.errors import UsageError, did_you_mean
+from surefoot.config import modules
+from surefoot.config.variables import expand
+from surefoot.errors import Untrusted, UsageError, did_you_mean
 
 UNNAMED = "python:"
 """Starts the name of a lambda or a local function, which only the process that made it can find."""
+UNTRUSTED = "untrusted:"
+"""Is put before a name that was read from somebody else's checkpoint, so that it cannot be resolved."""
 
 handed_over: dict[str, Callable[..., Any]] = {}
 importing: list[str] = []
@@ -23,12 +25,12 @@ importing: list[str] = []
 
 def name_of(function: Callable[..., Any]) -> str:
     """A name that `resolve` understands: in any process if the function can be imported, else in this one."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
     qualname = getattr(function, "__qualname__", type(function).__name__)
     file = Path(getattr(module, "__file__", None) or "")
     if module is None or getattr(module, qualname, None) is not function or file.suffix != ".py":
         name = f"{UNNAMED}{qualname}#{uuid.uuid4().hex[:8]}"
-    elif "." in module.__name__ or file.name == "__init__.py":
+    elif ("." in module.__name__ or file.name == "__init__.py") and modules.file_of(module.__name__):
         name = f"{module.__name__}:{qualname}"
     else:
         name = f"{file.resolve()}:{qualname}"
@@ -41,34 +43,58 @@ def handed_over_in(settings: object) -> dict[str, Callable[..., Any]]:
     return {name: function for name, function in handed_over.items() if repr(name) in repr(settings)}
 
 
-def anchored(reference: str, folder: Path) -> str:
-    """`reference` with an absolute file, looked for in `folder` first, so that it works from anywhere."""
-    file, colon, name = reference.rpartition(":")
-    return f"{locate(file, folder)}{colon}{name}" if file.endswith(".py") else reference
+def file_of(reference: str) -> str | None:
+    """The FILE.py of FILE.py:NAME."""
+    file = reference.removeprefix(UNTRUSTED).rpartition(":")[0]
+    return file if file.endswith(".py") else None
 
 
 def locate(path: str, folder: Path) -> Path:
     given = Path(path).expanduser()
-    return (folder / given if (folder / given).exists() else given).resolve()
+    return (folder / given if os.path.exists(folder / given) else given).resolve()  # noqa: PTH110  # It never raises.
+
+
+def is_lost(reference: str) -> bool:
+    """Whether the code is not where `reference` says, so that it has to be named again."""
+    file = file_of(reference)
+    return reference.removeprefix(UNTRUSTED).startswith(UNNAMED) or (file is not None and not Path(file).is_file())
+
+
+def same_code(stored: str | None, given: str | None) -> bool:
+    """Whether `given` may be the code that a run knew as `stored`: moved, in the other form, or passed again."""
+    if stored is None or given is None:
+        return stored == given
+    stored, given = stored.removeprefix(UNTRUSTED), given.removeprefix(UNTRUSTED)
+    if stored == given or stored.startswith(UNNAMED):
+        return True
+    if given.startswith(UNNAMED):
+        return ":" in stored and not stored.startswith(("gym:", "unity:"))
+    (there, name), (here, new_name) = (each.rpartition(":")[::2] for each in (stored, given))
+    old, new = (Path(each) if each.endswith(".py") else modules.file_of(each) for each in (there, here))
+    if name != new_name or old is None or new is None:
+        return False
+    return old == new or (old.name == new.name and not old.is_file())
 
 
 def resolve(reference: str, key: str) -> Callable[..., Any]:
     """The callable that `reference` names. `key` is the setting that holds it, for the message."""
     if reference in handed_over:
         return handed_over[reference]
-    if reference.startswith(UNNAMED):
+    if reference.removeprefix(UNTRUSTED).startswith(UNNAMED):
         raise UsageError(
-            f"{key} was a lambda or a local function ({reference}), which this process cannot find. "
-            f"Pass it again, or give {key}=FILE.py:NAME."
+            f"{key} was a lambda, a partial or a local definition ({reference.removeprefix(UNTRUSTED)}), which this "
+            f"process cannot find. Pass it again as the setting {key}, or give {key}=FILE.py:NAME."
         )
-    where, _, name = reference.rpartition(":")
+    if reference.startswith(UNTRUSTED):
+        raise Untrusted("A stored policy", [f"{key}={reference.removeprefix(UNTRUSTED)}"])
+    where, _, name = expand(reference).rpartition(":")
     if not where or not name:
         raise UsageError(f"{key}={reference}: should be FILE.py:NAME or MODULE:NAME.")
     if where.endswith(".py") and not Path(where).is_file():
-        raise UsageError(f"{key}={reference}: there is no file {where}.")
+        raise UsageError(f"{key}={reference}: there is no file {where}. If it has moved, give {key}=FILE.py:NAME.")
     importing.append(where)
     try:
-        module = _run_file(Path(where).resolve()) if where.endswith(".py") else _import(where)
+        module = modules.run_file(Path(where).resolve()) if where.endswith(".py") else modules.import_module(where)
     except Exception as error:
         raise UsageError(f"{key}={reference}: importing it failed with {describe_exception(error)}") from error
     finally:
@@ -80,30 +106,6 @@ def resolve(reference: str, key: str) -> Callable[..., Any]:
     if not callable(found):
         raise UsageError(f"{key}={reference}: should be a function or a class, not a {type(found).__name__}.")
     return found
-
-
-def _import(module: str) -> ModuleType:
-    if str(Path.cwd()) not in sys.path:  # As under `python -m`.
-        sys.path.append(str(Path.cwd()))
-    return importlib.import_module(module)
-
-
-def _run_file(file: Path) -> ModuleType:
-    name = f"{file.stem}_{hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:8]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    if str(file.parent) not in sys.path:  # As for a script, the files beside it can be imported.
-        sys.path.append(str(file.parent))
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
 
 
 def describe_exception(error: BaseException) -> str:

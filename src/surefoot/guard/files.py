@@ -45,12 +45,15 @@ def claim_folder(parent: Path, number: int = 1) -> Path:
             return folder
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
-    """A reader sees the old file or the whole new one, never a part."""
+def write_atomically(path: Path, chunks: Iterable[bytes], sync: bool = False) -> None:
+    """A reader sees the old file or the whole new one, never a part. With `sync`, also after a power cut."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines(chunks)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -79,11 +82,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
                 raise ValueError("its header is longer than the file")
             header = json.loads(file.read(length))
             metadata = header.pop("__metadata__", None) or {}
-            tensors = {}
+            tensors, total = {}, 0
             for name, entry in header.items():
                 start, end = entry["data_offsets"]
                 if 8 + length + end > path.stat().st_size:
                     raise ValueError(f"it ends in the middle of {name}")
+                total += end - start
+                if not 0 <= start <= end or total > path.stat().st_size:
+                    raise ValueError(f"{name} does not have bytes of its own")
                 file.seek(8 + length + start)
                 data, dtype = bytearray(file.read(end - start)), _DTYPES[entry["dtype"]]
                 flat = torch.frombuffer(data, dtype=dtype) if data else torch.zeros(0, dtype=dtype)

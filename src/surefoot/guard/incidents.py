@@ -2,6 +2,7 @@
 
 import json
 import linecache
+import logging
 import math
 import textwrap
 from dataclasses import dataclass, field
@@ -11,14 +12,19 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from surefoot.errors import UsageError, refuse_newer
+from surefoot.errors import NewerFormat, UsageError, refuse_newer
 from surefoot.guard.causes import CAUSES, WARNINGS
 from surefoot.guard.files import claim_folder, read_tensors, write_atomically, write_tensors
 
 FORMAT = 1
 RECORD, TENSORS = "incident.json", "tensors.safetensors"
 _WIDTH = 116
-_PLAIN_FIELDS = ("message", "advice", "action", "when", "source", "path", "count", "evidence")
+_PLAIN_FIELDS = {
+    **dict.fromkeys(("message", "advice", "action", "when", "source"), str),
+    "path": list,
+    "count": int,
+    "evidence": dict,
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,13 @@ class IncidentLog:
         self._entries: dict[str, tuple[Incident, Path]] = {}
         self._changed: set[str] = set()
         for path in sorted(self._root.glob(f"*/{RECORD}")) if resume else ():
-            incident, key = _read_record(path)
+            try:
+                incident, key = _read_record(path)
+            except NewerFormat:
+                raise
+            except UsageError as damage:
+                logging.getLogger("surefoot").warning("%s Passing over it.", damage)
+                continue
             self._entries[path.parent.name if key in self._entries else key] = incident, path.parent
 
     @property
@@ -92,8 +104,9 @@ class IncidentLog:
 
     def _write(self, key: str) -> None:
         incident, folder = self._entries[key]
+        folder.mkdir(parents=True, exist_ok=True)  # Somebody may have tidied up while the run goes on.
         record = {"format": FORMAT, **as_json(incident), "key": key}
-        write_atomically(folder / RECORD, [json.dumps(record, indent=1, allow_nan=False).encode(), b"\n"])
+        write_atomically(folder / RECORD, [json.dumps(record, indent=1, allow_nan=False).encode(), b"\n"], sync=True)
 
 
 def as_json(incident: Incident) -> dict[str, Any]:
@@ -121,8 +134,11 @@ def read_incident(path: str | Path) -> Incident:
     incident, _ = _read_record(path)
     if path.with_name(TENSORS).exists():
         tensors, metadata = read_tensors(path.with_name(TENSORS))
-        arrays = json.loads(metadata.get("numpy", "[]"))
-        incident.tensors = {name: value.numpy() if name in arrays else value for name, value in tensors.items()}
+        try:
+            arrays = json.loads(metadata.get("numpy", "[]"))
+            incident.tensors = {name: value.numpy() if name in arrays else value for name, value in tensors.items()}
+        except (ValueError, TypeError, AttributeError) as error:
+            raise UsageError(f"{path.with_name(TENSORS)} is damaged ({error}).") from error
     return incident
 
 
@@ -130,12 +146,15 @@ def _read_record(path: Path) -> tuple[Incident, str]:
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
         refuse_newer(path, record["format"], FORMAT)
-        origin = Origin(record["origin"]["file"], record["origin"]["line"]) if record["origin"] else None
+        for name, kind in (_PLAIN_FIELDS | {"cause": str, "key": str}).items():
+            if not isinstance(record[name], kind):
+                raise TypeError(f"{name} should be a {kind.__name__}")
+        origin = Origin(str(record["origin"]["file"]), int(record["origin"]["line"])) if record["origin"] else None
         incident = Incident(record["cause"], origin=origin, **{name: record[name] for name in _PLAIN_FIELDS})
         return incident, record["key"]
     except FileNotFoundError:
         raise UsageError(f"There is no incident at {path}. Give a folder such as DIR/incidents/0001.") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise UsageError(f"{path} is not an incident record ({type(error).__name__}: {error}).") from error
 
 

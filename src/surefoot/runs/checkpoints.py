@@ -1,10 +1,14 @@
 """Checkpoints: `checkpoints/STEP/` folders of safetensors and JSON, verified, checksummed and written atomically."""
 
+import contextlib
+import copy
 import hashlib
+import itertools
 import json
 import logging
+import math
 import os
-import shutil
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +16,15 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
+from surefoot.config.variables import expand
 from surefoot.errors import NumericalFault, UsageError, refuse_newer
-from surefoot.runs import trees
+from surefoot.runs import owned, trees
+from surefoot.runs.opening import networks_in, opened_record
 
 FORMAT = 1
 RECORD, WEIGHTS, STATE = "checkpoint.json", "policy.safetensors", "state.safetensors"
+_FILES = "|".join(map(re.escape, (RECORD, WEIGHTS, STATE)))
+_STEP = r"\d{12,}"
 _log = logging.getLogger("surefoot")
 
 
@@ -45,7 +53,7 @@ class Checkpoint:
             record = json.loads((path / RECORD).read_bytes())
             refuse_newer(path, record["format"], FORMAT)
             sealed = record["seal"] == _seal(record)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise Damaged(f"Checkpoint {path} is damaged: {RECORD} cannot be read ({error}).") from error
         if not sealed:
             raise Damaged(f"Checkpoint {path} is damaged: {RECORD} does not match its checksum.")
@@ -59,6 +67,10 @@ class Checkpoint:
         for name in (WEIGHTS, STATE):
             self._bytes(name)
         return self
+
+    def opened(self) -> "Checkpoint":
+        """Verified, and with a record that is safe to act on, wherever the run is now and whoever made it."""
+        return replace(self.verify(), record=opened_record(self.record, self.path))
 
     def in_memory(self) -> "Checkpoint":
         """A copy that can be sent to a machine that does not see `path`."""
@@ -74,8 +86,10 @@ class Checkpoint:
         return data
 
     def weights(self, policy: str) -> dict[str, Tensor]:
-        tensors, prefix = safetensors.torch.load(self._bytes(WEIGHTS)), f"{policy}/"
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        named = (
+            (path.rpartition("/"), tensor) for path, tensor in safetensors.torch.load(self._bytes(WEIGHTS)).items()
+        )
+        return {name: tensor for (owner, _, name), tensor in named if owner == policy}
 
     def state(self) -> dict[str, Any]:
         return trees.join(self.record["state"], safetensors.torch.load(self._bytes(STATE)))
@@ -89,7 +103,15 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         """Oldest first."""
-        return sorted((path for path in self.folder.glob("*") if path.name.isdecimal()), key=lambda p: int(p.name))
+        folders = (path for path in owned.entries(self.folder, _STEP) if owned.entries(path, _FILES))
+        return sorted(folders, key=lambda path: int(path.name))
+
+    def last_record(self) -> dict[str, Any]:
+        """The newest that is sound, as it was written; empty if there is none."""
+        for path in reversed(self.paths()):
+            with contextlib.suppress(Damaged):
+                return Checkpoint.read(path).record
+        return {}
 
     def find(self, which: str | int = "last") -> Checkpoint:
         """`last`, `best` or a step. For the first two, a damaged checkpoint is reported and passed over."""
@@ -97,12 +119,12 @@ class Checkpoints:
             steps = {int(path.name): path for path in self.paths()}
             if int(which) not in steps:
                 raise UsageError(f"There is no checkpoint at step {which}. There are: {', '.join(map(str, steps))}.")
-            return Checkpoint.read(steps[int(which)]).verify()
+            return Checkpoint.read(steps[int(which)]).opened()
         if which not in ("last", "best"):
             raise UsageError(f"--checkpoint {which}: should be best, last or a step.")
         for path in reversed(self.paths() if which == "last" else self._by_score()):
             try:
-                return Checkpoint.read(path).verify()
+                return Checkpoint.read(path).opened()
             except Damaged as damage:
                 _log.warning("%s Passing over it.", damage)
         raise UsageError(f"{self.folder} holds no sound checkpoint.")
@@ -120,17 +142,20 @@ class Checkpoints:
     def write(self, step: int, weights: dict[str, Any], state: dict[str, Any], **details: Any) -> Checkpoint:
         """Store the `weights` of each policy and the `state` for resuming. `details` include the `score`, or None."""
         skeleton, state_tensors = trees.split(state)
-        files = {WEIGHTS: trees.split(weights)[1], STATE: state_tensors}
+        named = {f"{policy}/{name}": tensor for policy, own in weights.items() for name, tensor in own.items()}
+        files = {WEIGHTS: {name: trees.on_cpu(tensor) for name, tensor in named.items()}, STATE: state_tensors}
         if bad := trees.not_finite(files):
             raise NumericalFault(f"{bad[0]} is not finite, so no checkpoint was written. The last one is intact.")
         data = {name: safetensors.torch.save(tensors) for name, tensors in files.items()}
+        if details.get("score") is not None and not math.isfinite(details["score"]):
+            details["score"] = None
         sums = {name: _sha256(content) for name, content in data.items()}
         record = json.loads(json.dumps({"format": FORMAT, "step": step, **details, "sha256": sums, "state": skeleton}))
         record["seal"] = _seal(record)
         data[RECORD] = json.dumps(record, allow_nan=False).encode()
 
         path, partial = self.folder / f"{step:012d}", self.folder / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
+        owned.remove_folder(partial, _FILES)
         try:
             partial.mkdir(parents=True)
             for name, content in data.items():
@@ -138,30 +163,53 @@ class Checkpoints:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())  # Or a power cut could leave the new name on empty files.
-            partial.rename(path)
+            if path.is_dir() and not path.is_symlink() and not owned.entries(path, _FILES):
+                for name in data:  # A user's files have kept this folder from being deleted. The record comes last.
+                    (partial / name).rename(path / name)
+            else:
+                partial.rename(path)
         finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            owned.remove_folder(partial, _FILES)
         return Checkpoint(path, record)
 
     def prune(self, keep: int) -> None:
         """Delete all but the last `keep` and the best."""
         for path in set(self.paths()[:-keep]) - set(self._by_score()[-1:]):
-            shutil.rmtree(self.folder / ".old", ignore_errors=True)
-            shutil.rmtree(path.rename(self.folder / ".old"))  # A kill leaves no half of one under its name.
+            self._remove(path)
+
+    def _remove(self, path: Path) -> None:
+        old = self.folder / ".old"
+        owned.remove_folder(old, _FILES)
+        if not path.is_symlink() and not old.exists() and owned.entries(path, _FILES) == owned.entries(path, ".*"):
+            path = path.rename(old)  # A kill leaves no half of one under its name.
+        owned.remove_folder(path, _FILES)
+
+    def delete(self) -> None:
+        if not self.folder.is_symlink():
+            for path in owned.entries(self.folder, rf"{_STEP}(\.damaged(-\d+)?)?|\.partial|\.old"):
+                owned.remove_folder(path, _FILES)
+            owned.remove_if_empty(self.folder)
 
     def set_aside_after(self, step: int) -> None:
         """Rename the damaged checkpoints that a resumed run passed over, since it will reach their steps again."""
-        for path in self.paths():
-            if int(path.name) > step:
-                shutil.rmtree(path.with_suffix(".damaged"), ignore_errors=True)
-                path.rename(path.with_suffix(".damaged"))
+        for path in (path for path in self.paths() if int(path.name) > step):
+            endings = (".damaged" if number == 1 else f".damaged-{number}" for number in itertools.count(1))
+            path.rename(next(aside for aside in map(path.with_suffix, endings) if not aside.exists()))
+
+
+def with_encoder(checkpoint: Checkpoint, encoder: str | None) -> Checkpoint:
+    """With the user's `encoder` in place of the one that was stored, if there are both."""
+    record = copy.deepcopy(checkpoint.record)
+    for network in networks_in(record):
+        network["encoder"] = network["encoder"] and (encoder or network["encoder"])
+    return replace(checkpoint, record=record)
 
 
 def find_checkpoint(path: str | os.PathLike[str], which: str | int = "last") -> Checkpoint:
     """From a run folder, or from one checkpoint's own folder."""
-    folder = Path(path)
+    folder = Path(expand(os.fspath(path)))
     if (folder / RECORD).exists():
-        return Checkpoint.read(folder).verify()
+        return Checkpoint.read(folder).opened()
     if not Checkpoints(folder).folder.is_dir():
         raise UsageError(f"{folder} is not a run folder: it has no checkpoints/.")
     return Checkpoints(folder).find(which)

@@ -1,13 +1,13 @@
 """A run's folder: who may write to it, its settings and its summary."""
 
 import contextlib
-import itertools
 import json
+import math
 import os
 import platform
 import re
-import shutil
 from collections.abc import Iterator
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,52 +15,65 @@ from typing import Any
 import filelock
 
 from surefoot import __version__
+from surefoot.config import layers
 from surefoot.config.schema import Config
-from surefoot.config.text import to_yaml
+from surefoot.config.secrets import scrubbed, secrets_in
+from surefoot.config.text import read_yaml
 from surefoot.errors import UsageError
+from surefoot.guard import incidents
 from surefoot.guard.files import write_atomically
+from surefoot.runs import owned
 from surefoot.runs.checkpoints import Checkpoints
+from surefoot.runs.origin import ORIGIN, Origin
 
 Folder = str | os.PathLike[str]
 FORMAT = 1
 CONFIG, SUMMARY, METRICS, LOCK = "config.yaml", "summary.json", "metrics.jsonl", ".lock"
 JOB_LOG = "output.log"
 """All that is in the folder of a sweep's job until its run starts."""
-MATCHES = "matches"
-_CONTENTS = (
-    "checkpoints",
-    "incidents",
-    f"{MATCHES}/[0-9][0-9][0-9][0-9]",
-    METRICS,
-    "events.out.tfevents.*",
-    CONFIG,
-    SUMMARY,
-)
-
-
-def default_path(source: str, fresh: bool, suffix: str = "") -> Path:
-    """`runs/NAME`, or with `fresh` the first of `runs/NAME`, `runs/NAME-2`, ... that does not exist."""
-    last = re.split(r"[:/\\]", source.partition("#")[0].removesuffix(".yaml").removesuffix(".yml"))[-1]
-    name = re.sub(r"[^\w.-]+", "-", last).strip("-.") or "run"
-    name += suffix
-    paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not (fresh and path.exists()))
+LEDGER, BEST = "sweep.json", "best.yaml"
+"""In the folder of a sweep."""
+MATCHES, INCIDENTS = "matches", "incidents"
+_FILES = (CONFIG, SUMMARY, METRICS, ORIGIN)
+_EVENTS = r"events\.out\.tfevents\.\d+\.\d{6}"
+_NUMBERED = r"\d{4,}"
+_IN_NUMBERED = {INCIDENTS: f"{re.escape(incidents.RECORD)}|{re.escape(incidents.TENSORS)}", MATCHES: r"\d{4,}\.sgf"}
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path)
+        self._origin: Origin | None = None
+        self._secrets: set[str] = set()
 
     def contents(self) -> list[Path]:
         """Whatever is here under a name that a run uses."""
-        return [path for pattern in _CONTENTS for path in self.path.glob(pattern)]
+        files = owned.entries(self.path, "|".join([*map(re.escape, _FILES), r"events\.out\.tfevents\..*"]))
+        folders = [self.checkpoints.folder, self.path / INCIDENTS]
+        filled = [path for path in folders if path.is_file() or any(path.glob("*"))]
+        return [*filled, *owned.entries(self.path / MATCHES, _NUMBERED), *files]
 
     def is_run(self) -> bool:
-        return self.checkpoints.folder.is_dir() and ((self.path / SUMMARY).exists() or (self.path / LOCK).exists())
+        """By what its files hold. Other trainers use the same names."""
+        if (self.path / LEDGER).exists():
+            return False
+        return bool(Origin.read(self.path) or self.checkpoints.last_record() or self._has_own_summary())
+
+    def _has_own_summary(self) -> bool:
+        return layers.at(self.summary(), "versions", "surefoot") is not None
+
+    def summary(self) -> dict[str, Any]:
+        """Empty if it is missing or damaged."""
+        try:
+            found = json.loads((self.path / SUMMARY).read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return {}
+        return found if isinstance(found, dict) else {}
 
     def can_resume(self) -> bool:
-        return (self.path / CONFIG).exists() and bool(self.checkpoints.paths())
+        has_settings = (self.path / CONFIG).exists() or self.is_run()
+        return has_settings and bool(self.checkpoints.paths())
 
     def require_run(self) -> None:
         if not self.can_resume():
@@ -70,11 +83,33 @@ class RunFolder:
         """Refuse to start a run here if that would overwrite anything, unless it is a run and `force` is set."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"--out {self.path} is a file. Give a folder.")
+        if (self.path / LEDGER).exists():
+            raise UsageError(f"--out {self.path} holds a sweep. Give another folder.")
         taken = self.contents()
         if taken and not self.is_run():
-            raise UsageError(f"--out {self.path} is not a run, and its {taken[0].name} would be overwritten.")
+            raise UsageError(f"--out {self.path} is not a run, and holds {taken[0].name}. Give another folder.")
+        has_rows = (self.path / METRICS).is_file() and (self.path / METRICS).stat().st_size > 0
         if self.checkpoints.paths() and not force:
             raise UsageError(f"--out {self.path} holds another run. Add --resume to go on, or --force to replace it.")
+        if has_rows and not force:
+            raise UsageError(f"--out {self.path} holds a run that has no checkpoint left. --force replaces it.")
+        self.require_own_files()
+        linked = [path for path in (*taken, *self.checkpoints.paths()) if path.is_symlink()]
+        for link in (path for path in linked if not path.name.startswith("events.")):
+            raise UsageError(
+                f"{link} is a link, and what it leads to is not this folder's to replace. Remove the link."
+            )
+
+    def require_own_files(self) -> None:
+        """Refuse if a file that a run writes to has become somebody else's."""
+        for link in (self.path / name for name in (METRICS, LOCK) if (self.path / name).is_symlink()):
+            raise UsageError(f"{link} is a link, and a run would write over what it leads to. Put a copy in its place.")
+        settings = {}
+        with contextlib.suppress(UsageError):
+            settings = read_yaml(self.path / CONFIG)
+        for name, values in ((CONFIG, settings), (SUMMARY, self.summary())):
+            if values and not values.keys() & {"format", "source"}:
+                raise UsageError(f"{self.path / name} was not written by surefoot. Move it, or give another --out.")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -92,21 +127,46 @@ class RunFolder:
         finally:
             lock.release()
 
+    def delete(self) -> None:
+        """The files that a run wrote. Anything else stays where it is."""
+        self.checkpoints.delete()
+        for name, files in _IN_NUMBERED.items():
+            for folder in () if (self.path / name).is_symlink() else owned.entries(self.path / name, _NUMBERED):
+                owned.remove_folder(folder, files)
+            owned.remove_if_empty(self.path / name)
+        owned.remove_files(self.path, "|".join([_EVENTS, *map(re.escape, _FILES)]))
+
     def clear(self) -> None:
-        for path in self.contents():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        self.checkpoints.folder.mkdir()
+        """Make way for a new run."""
+        self.delete()
+        Origin().write(self.path)  # From here on it is known as a run, however soon that is killed.
+        self.checkpoints.folder.mkdir(exist_ok=True)
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.path / CONFIG, [to_yaml(config.model_dump(mode="json")).encode()])
+        """It signs what the settings name, so they must be the user's own, or vetted."""
+        values = layers.as_stored(config)
+        self._origin, self._secrets = Origin.of(values, self.path), secrets_in(values)
+        write_atomically(self.path / CONFIG, [self._origin.settings.encode()], sync=True)
+        self._origin.write(self.path)
 
     def settings_record(self, config: Config) -> dict[str, Any]:
         """What a checkpoint's record keeps of the settings."""
-        return {}
+        return {"origin": asdict(self._origin or Origin.of(layers.as_stored(config), self.path))}
 
     def write_summary(self, fields: dict[str, Any]) -> dict[str, Any]:
         libraries = {name: metadata.version(name) for name in ("torch", "numpy", "numba", "gymnasium")}
         versions = {"surefoot": __version__, "python": platform.python_version(), **libraries}
-        summary = {"format": FORMAT, **fields, "versions": versions}
+        if fields.get("error"):
+            fields = fields | {"error": scrubbed(fields["error"], self._secrets)}
+        summary = _finite({"format": FORMAT, **fields, "versions": versions})
         write_atomically(self.path / SUMMARY, [json.dumps(summary, indent=1, allow_nan=False).encode(), b"\n"])
         return summary
+
+
+def _finite(value: Any) -> Any:
+    """With null for a number that has overflowed, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

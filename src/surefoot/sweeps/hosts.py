@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from surefoot.errors import UsageError
 from surefoot.runs.folder import JOB_LOG
 from surefoot.training.scale import cluster, processes
 
@@ -19,6 +20,9 @@ class Order(NamedTuple):
     source: str
     settings: dict[str, Any]
     run: str
+    share: float
+    """Of the run's limit, at which it pauses to be scored."""
+    trust: bool
     directory: str
     """That the sweep was started in."""
 
@@ -28,9 +32,11 @@ class _Child:
         self._scratch = tempfile.TemporaryDirectory(prefix="surefoot-")
         self._answer, self._log = Path(self._scratch.name, "answer.json"), Path(order.run, JOB_LOG)
         self._log.parent.mkdir(exist_ok=True)
+        if self._log.is_symlink():
+            raise UsageError(f"{self._log} is a link, and the job would write to what it leads to. Remove it.")
         with self._log.open("ab") as log:
             options = {"stdout": log, "stderr": subprocess.STDOUT, "cwd": order.directory}
-            self.process = processes.start(f"{__package__}.job", json.dumps(order[:3]), self._answer, **options)
+            self.process = processes.start(f"{__package__}.job", json.dumps(order[:-1]), self._answer, **options)
 
     def answer(self) -> dict[str, Any] | None:
         if (code := self.process.poll()) is None:

@@ -1,6 +1,8 @@
 """A job's process: train one seed of one trial up to a rung, and score it."""
 
+import functools
 import json
+import math
 import os
 import signal
 import sys
@@ -9,28 +11,45 @@ from typing import Any
 
 import filelock
 
+from surefoot.config.text import read_yaml
 from surefoot.errors import Interrupted, NumericalFault, SurefootError
-from surefoot.runs.folder import SUMMARY
+from surefoot.runs.folder import CONFIG, RunFolder
+from surefoot.runs.trust import granted
 from surefoot.training import api, devices, trained
+from surefoot.training.recorder import Callback
 from surefoot.training.scale import processes
 
+LOCK = ".job.lock"
 
-def work(source: str, settings: dict[str, Any], run: Path) -> dict[str, Any]:
-    """The fields of an `Outcome`."""
+
+def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -> dict[str, Any]:
+    """The fields of an `Outcome`, after that `share` of the run."""
+    audience = api.Audience(callback=_pause(run, share) if share < 1 else None)
+    machine = {"device": settings.get("device", "cpu"), "threads": settings["threads"]}
     try:
-        summary = api.start(source, settings, run, resume=True, force=False, audience=api.Audience()).summary
-        result = trained.score(
-            run, {"device": settings.get("device", "cpu"), "threads": settings["threads"]}, "last", None
-        )
+        summary = api.start(source, settings, run, resume=True, force=False, audience=audience).summary
+        result = trained.score(run, machine, "last", None)
     except Interrupted:
         raise
     except NumericalFault as fault:
-        incidents = json.loads((run / SUMMARY).read_bytes())["incidents"]
-        return {"error": str(fault), "cause": fault.cause, "incidents": incidents}
+        return {"error": str(fault), "cause": fault.cause, "incidents": RunFolder(run).summary().get("incidents", 0)}
     except SurefootError as error:
         return {"error": str(error)}
-    scores = {"return": result["return"], "length": result["length"], **result["metrics"]}
-    return {"scores": scores, "incidents": summary["incidents"]}
+    if result["return"] is None:
+        return {"error": "Faults cut every episode of its evaluation.", "incidents": summary["incidents"], "cut": 1.0}
+    scores = {name: x for name, x in trained.named_scores(result).items() if x is not None and math.isfinite(x)}
+    return {"scores": scores, "incidents": summary["incidents"], "cut": result["cut_episodes"] / result["episodes"]}
+
+
+def _pause(run: Path, share: float) -> Callback:
+    """The run keeps its whole limits, or its schedule would reach the floor at each rung."""
+    limits = functools.cache(lambda: read_yaml(run / CONFIG))
+
+    def is_due(row: dict[str, Any]) -> bool:
+        done = [(row["step"], limits()["steps"]), (row["seconds"] / 60, limits()["minutes"])]
+        return any(at / limit >= share for at, limit in done if limit)
+
+    return is_due
 
 
 def _save_and_go() -> None:
@@ -40,10 +59,11 @@ def _save_and_go() -> None:
 def main(order: str, answer: str) -> None:
     processes.when_orphaned(_save_and_go)
     devices.keep_freed_memory()
-    source, settings, run = json.loads(order)
+    source, settings, run, share, trust = json.loads(order)
     try:
-        with filelock.FileLock(Path(run, ".job.lock")):  # The job of a sweep that was just killed may still be saving.
-            Path(answer).write_text(json.dumps(work(source, settings, Path(run))))
+        # The job of a sweep that was just killed may still be saving.
+        with filelock.FileLock(Path(run, LOCK)), granted(trust):
+            Path(answer).write_text(json.dumps(work(source, settings, Path(run), share)))
     except Interrupted as stop:
         sys.exit(stop.exit_status)
 

@@ -3,14 +3,14 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import fmean
+from statistics import mean
 from typing import Any
 
 from surefoot.errors import UsageError, refuse_newer
 from surefoot.guard.files import write_atomically
+from surefoot.runs.folder import LEDGER
 
 FORMAT = 1
-LEDGER = "sweep.json"
 
 
 @dataclass
@@ -24,6 +24,8 @@ class Outcome:
     error: str | None = None
     cause: str | None = None
     """Of the numerical fault, if that was the error."""
+    cut: float = 0.0
+    """The share of the evaluation's episodes that an env fault cut."""
 
 
 @dataclass
@@ -44,8 +46,11 @@ class Trial:
     def scores(self, metric: str, rung: int) -> list[float]:
         return [outcome.scores[metric] for outcome in self.at(rung) if metric in outcome.scores]
 
+    def cut(self, rung: int) -> float:
+        return max((outcome.cut for outcome in self.at(rung)), default=0.0)
+
     def mean(self, metric: str, rung: int) -> float:
-        return fmean(self.scores(metric, rung))
+        return mean(self.scores(metric, rung))
 
 
 @dataclass
@@ -66,9 +71,14 @@ class Ledger:
             stored = json.loads(path.read_bytes())
             refuse_newer(path, stored.pop("format"), FORMAT)
             trials = [each | {"outcomes": [Outcome(**o) for o in each["outcomes"]]} for each in stored.pop("trials")]
-            return cls(**stored, trials=[Trial(**each) for each in trials])
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            ledger = cls(**stored, trials=[Trial(**each) for each in trials])
+            if [trial.number for trial in ledger.trials] != list(range(len(trials))):
+                raise ValueError("its trials are not numbered in order")  # A number names a folder.
+            return ledger
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(f"{path} is damaged ({error}). The runs beside it are not affected.") from None
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / LEDGER, [json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode(), b"\n"])
+        write_atomically(
+            folder / LEDGER, [json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode(), b"\n"], sync=True
+        )

@@ -1,20 +1,20 @@
 """From the command line to a finished sweep. Everything that can be checked is, before anything is written."""
 
 import contextlib
-import re
-import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from surefoot.config.schema import Config
 from surefoot.errors import UsageError
-from surefoot.runs.folder import RunFolder, default_path
+from surefoot.runs import naming
+from surefoot.runs.folder import LEDGER, RunFolder
+from surefoot.sweeps import folders
 from surefoot.sweeps.hosts import Here, OnRay
-from surefoot.sweeps.ledger import LEDGER, Ledger
+from surefoot.sweeps.ledger import Ledger
 from surefoot.sweeps.search import Goal, Grid, Optuna
 from surefoot.sweeps.space import Space
-from surefoot.sweeps.standings import BEST, standings, write_best
+from surefoot.sweeps.standings import standings, write_best
 from surefoot.sweeps.sweep import Sweep
 from surefoot.training import sources
 from surefoot.training.scale import cluster
@@ -37,7 +37,7 @@ class Options:
 
 def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     """Run a sweep to its end. The result is that of `surefoot sweep --json`."""
-    space, goal = Space.parse(words), options.goal
+    space = Space.parse(words)
     if not space.varied and len(space.seeds) < 2:
         raise UsageError("Nothing varies. Give KEY=A,B or KEY=LOW..HIGH, as in algorithm.learning_rate=1e-3,3e-4.")
     address = space.fixed.pop("ray.address", None)  # It says where the jobs go, and is none of their business.
@@ -45,19 +45,30 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     trials = options.trials or (DEFAULT_TRIALS if space.ranges else space.grid_size)
     if trials > MAX_TRIALS:
         raise UsageError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Search with --trials N.")
-    folder = options.out or default_path(source, fresh=not (options.resume or options.force), suffix="-sweep")
+    name, out = f"{naming.default_name(source)}-sweep", options.out
+    if out is None and (options.resume or options.force):
+        out = folders.meant_sweep(naming.taken(name), source, words)
+    with contextlib.nullcontext(out) if out else naming.new_folder(name) as folder:
+        return _run(source, words, space, config, trials, address, replace(options, out=folder))
+
+
+def _run(
+    source: str, words: list[str], space: Space, config: Config, trials: int, address: str | None, options: Options
+) -> dict[str, Any]:
+    folder, goal = options.out, options.goal
+    assert folder is not None
     was_search = options.resume and (folder / LEDGER).exists() and len(Ledger.read(folder).rungs) > 1
     search = Optuna(space, goal) if space.ranges or trials < space.grid_size or was_search else Grid(space)
     trials = int(min(trials, space.size))
     fresh = Ledger(source, words, search.rungs if config.steps or config.minutes else Grid.rungs)
     seeds = space.seeds or [config.seed]
-    _ledger(folder, fresh, options)  # Refuses before Ray starts or the folder is made. The lock makes it final.
+    _ledger(folder, fresh, space, options)  # Refuses before Ray starts or the folder is made. The lock makes it final.
     useful = (trials if isinstance(search, Grid) or options.jobs else min(trials, MOST_SEARCHES_AT_ONCE)) * len(seeds)
     with contextlib.ExitStack() as stack:
         host, jobs, threads = _host(config, space, options, address, useful, stack)
         stack.enter_context(RunFolder(folder).locked())
-        if (ledger := _ledger(folder, fresh, options)) is fresh:
-            _clear(folder)
+        if (ledger := _ledger(folder, fresh, space, options)) is fresh:
+            folders.clear(folder)
         Sweep(folder, ledger, {"threads": threads} | space.fixed, seeds, search, goal, trials).run(host, jobs)
         rows = standings(folder, ledger, goal)
         chosen_threads = "threads" in (*space.fixed, *space.varied)
@@ -65,15 +76,12 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     return {"path": str(folder), "metric": goal.metric, "best": best and str(best), "trials": rows}
 
 
-def _ledger(folder: Path, fresh: Ledger, options: Options) -> Ledger:
+def _ledger(folder: Path, fresh: Ledger, space: Space, options: Options) -> Ledger:
     """The stored one, if the sweep is to go on from it; else `fresh`, if that would overwrite nothing unasked."""
     if options.resume and options.force:
         raise UsageError("Give --resume or --force, not both.")
-    if not (folder / LEDGER).exists():
-        if taken := [*RunFolder(folder).contents(), *_runs(folder), *folder.glob(BEST)]:
-            raise UsageError(f"--out {folder} is not a sweep, and holds {taken[0].name}. Give another folder.")
-        return fresh
-    if options.force:
+    if options.force or not (folder / LEDGER).exists():
+        folders.require_replaceable(folder)
         return fresh
     if not options.resume:
         raise UsageError(f"--out {folder} holds another sweep. Add --resume to go on, or --force to replace it.")
@@ -81,22 +89,14 @@ def _ledger(folder: Path, fresh: Ledger, options: Options) -> Ledger:
     if (stored.source, stored.words) != (fresh.source, fresh.words) or len(stored.rungs) != len(fresh.rungs):
         kind = "a search" if len(stored.rungs) > 1 else "a grid"
         raise UsageError(f"{folder} holds {kind} over: {stored.source} {' '.join(stored.words)}. Give another --out.")
+    if stored.rungs != fresh.rungs or not all(space.holds(trial.settings) for trial in stored.trials):
+        raise UsageError(f"{folder / LEDGER} is damaged: it holds a trial that these words do not give.")
     for trial in stored.trials:
         if any(not each.error and options.goal.metric not in each.scores for each in trial.outcomes):
             raise UsageError(f"--metric {options.goal.metric} is not among the scores in {folder / LEDGER}.")
         if trial.status == "failed":  # Unlike a divergence, that may have been the machine's doing.
             trial.status, trial.outcomes = "running", [each for each in trial.outcomes if not each.error]
     return stored
-
-
-def _runs(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("*/") if path.is_dir() and re.fullmatch(r"\d{3,}-seed\d+", path.name)]
-
-
-def _clear(folder: Path) -> None:
-    for run in _runs(folder):
-        shutil.rmtree(run)
-    (folder / BEST).unlink(missing_ok=True)
 
 
 def _host(

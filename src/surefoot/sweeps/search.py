@@ -17,6 +17,10 @@ class Goal:
     metric: str
     minimize: bool
 
+    def doubt(self, trial: Trial, rung: int) -> float:
+        """The share of cut episodes, where they may have flattered the score. They can only lower a return."""
+        return 0.0 if self.metric == "return" and not self.minimize else trial.cut(rung)
+
 
 class Grid:
     rungs = [1.0]
@@ -50,9 +54,9 @@ class Optuna:
 
     def propose(self, trials: list[Trial]) -> dict[str, Any]:
         """The sampler likes to repeat its best whole numbers and choices, which would only repeat that run."""
-        study, tried = self._study(trials), [trial.settings for trial in trials]
+        study, tried = self._study(trials), [repr(trial.settings) for trial in trials]
         for _ in range(DRAWS_FOR_NEW_SETTINGS):
-            if (settings := self._ask(study)) not in tried:
+            if repr(settings := self._ask(study)) not in tried:
                 break
             study.sampler = self._optuna.samplers.RandomSampler(seed=len(study.get_trials(deepcopy=False)))
         return settings
@@ -85,15 +89,20 @@ class Optuna:
         return study
 
     def _frozen(self, trial: Trial) -> Any:
-        """One that diverged counts as pruned before its first score. Optuna would learn nothing from a failed one."""
-        states, choices, metric = self._optuna.trial.TrialState, self._space.choices, self._goal.metric
-        state = {"done": states.COMPLETE, "running": states.RUNNING}.get(trial.status, states.PRUNED)
-        rungs = range(0 if trial.status in ("diverged", "failed") else trial.rung + 1)
-        means = {rung: trial.mean(metric, rung) for rung in rungs if trial.scores(metric, rung)}
+        """One that diverged, or whose score is in doubt, counts as pruned before its first score.
+
+        Optuna would learn nothing from a failed one.
+        """
+        states, space, metric = self._optuna.trial.TrialState, self._space, self._goal.metric
+        rungs = range(trial.rung + 1)
+        unsound = trial.status in ("diverged", "failed") or any(self._goal.doubt(trial, rung) for rung in rungs)
+        sound_end = states.PRUNED if unsound else states.COMPLETE
+        state = {"done": sound_end, "running": states.RUNNING}.get(trial.status, states.PRUNED)
+        means = {rung: trial.mean(metric, rung) for rung in rungs if trial.scores(metric, rung) and not unsound}
         return self._optuna.trial.create_trial(
             state=state,
-            params={key: choices[key].index(x) if key in choices else x for key, x in trial.settings.items()},
+            params={key: space.position(key, x) if key in space.choices else x for key, x in trial.settings.items()},
             distributions=self._axes,
-            value=means[trial.rung] if trial.status == "done" else None,
+            value=means[trial.rung] if state == states.COMPLETE else None,
             intermediate_values=means,
         )

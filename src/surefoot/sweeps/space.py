@@ -3,13 +3,18 @@
 import itertools
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from surefoot.config import options
 from surefoot.config.text import parse_overrides
+from surefoot.config.variables import VARIABLE
 from surefoot.errors import UsageError
 
+MAX_WHOLE_SPAN = 2**53
+"""Optuna draws whole numbers as floats."""
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = re.compile(rf"(log:)?({_NUMBER})\.\.({_NUMBER})")
 
@@ -68,11 +73,23 @@ class Space:
     def grid(self) -> Iterator[dict[str, Any]]:
         return (dict(zip(self.choices, each, strict=True)) for each in itertools.product(*self.choices.values()))
 
+    def holds(self, settings: Any) -> bool:
+        """Whether a trial with these settings can have come from here."""
+        if not isinstance(settings, dict) or settings.keys() != set(self.varied):
+            return False
+        numbers = all(isinstance(settings[key], int | float) for key in self.ranges)
+        return numbers and all(repr(settings[key]) in map(repr, values) for key, values in self.choices.items())
+
+    def position(self, key: str, value: Any) -> int:
+        """Of a choice. `1`, `1.0` and `true` are three different ones."""
+        return [repr(each) for each in self.choices[key]].index(repr(value))
+
     def samples(self) -> Iterator[dict[str, Any]]:
         """Settings in which each choice and each end of a range comes up once."""
         values = self.choices | {key: [each.low, each.high] for key, each in self.ranges.items()}
         first = {key: each[0] for key, each in values.items()}
         yield first
+        yield from [first | {"seed": max(self.seeds)}] if self.seeds else []
         yield from (first | {key: value} for key, each in values.items() for value in each[1:])
 
 
@@ -81,16 +98,25 @@ def _range(word: str, text: str) -> Range | None:
         return None
     whole = all(end.lstrip("+-").isdigit() for end in match.groups()[1:])
     low, high = map(int if whole else float, match.groups()[1:])
+    if high - low > (MAX_WHOLE_SPAN if whole else sys.float_info.max):
+        raise UsageError(f"{word}: that range is too wide to search.")
     if low >= high or (match[1] and low <= 0):
         raise UsageError(f"{word}: a range runs from a lower to a higher number, both above 0 with log:.")
     return Range(low, high, bool(match[1]))
 
 
 def _values(word: str, text: str) -> list[Any]:
-    try:
-        return parse_overrides([f"values=[{text}]"])["values"] or [None]
-    except UsageError:
-        raise UsageError(f"{word}: the values are not valid YAML. Quote one that holds a comma or a bracket.") from None
+    """In the form that JSON holds exactly, for sweep.json and for the jobs."""
+    if VARIABLE.search(text) and not set(VARIABLE.sub("", text)) & set("[]{}'\""):
+        values = [parse_overrides([f"value={each}"])["value"] for each in text.split(",")]  # A list takes no braces.
+    else:
+        try:
+            values = parse_overrides([f"values=[{text}]"])["values"] or [None]
+        except UsageError:
+            advice = "Quote one that holds a comma or a bracket."
+            raise UsageError(f"{word}: the values are not valid YAML. {advice}") from None
+    values = options.as_json(options.stored(values, word.partition("=")[0]))
+    return list({repr(value): value for value in values}.values()) if not word.startswith("seed=") else values
 
 
 def _seeds(word: str, values: Range | list[Any]) -> list[int]:

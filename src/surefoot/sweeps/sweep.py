@@ -1,6 +1,5 @@
 """Keeps the hosts busy with jobs until every trial has ended, and writes down each outcome as it comes."""
 
-import math
 import signal
 import sys
 import time
@@ -8,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.layers import LIMITS
 from surefoot.errors import Interrupted, UsageError, did_you_mean
-from surefoot.runs.display import number
+from surefoot.runs import trust
+from surefoot.runs.display import number, printable
 from surefoot.sweeps.hosts import POLL_SECONDS, Here, OnRay, Order
 from surefoot.sweeps.ledger import Ledger, Outcome, Trial
 from surefoot.sweeps.search import Goal, Grid, Optuna
-from surefoot.training import sources
 from surefoot.training.signals import stop_requests
 
 
@@ -62,17 +60,13 @@ class Sweep:
 
     def _order(self, trial: Trial, seed: int) -> Order:
         settings = self.fixed | trial.settings | {"seed": seed}
-        if (share := self.ledger.rungs[trial.rung]) < 1:
-            whole = sources.configure(self.ledger.source, settings)
-            settings |= whole.model_dump(include={*LIMITS, "schedule_steps"})
-            settings |= {"steps": whole.steps and math.ceil(whole.steps * share)}
-            settings |= {"minutes": whole.minutes and whole.minutes * share}
-        return Order(self.ledger.source, settings, str(self.folder.resolve() / trial.folder(seed)), str(Path.cwd()))
+        run, share = str(self.folder.resolve() / trial.folder(seed)), self.ledger.rungs[trial.rung]
+        return Order(self.ledger.source, settings, run, share, trust.grant().everything, str(Path.cwd()))
 
     def _record(self, trial: Trial, seed: int, answer: dict[str, Any]) -> None:
         outcome, metric = Outcome(seed, trial.rung, **answer), self.goal.metric
         if not outcome.error and metric not in outcome.scores:
-            if not self.ledger.has_scored(metric):
+            if not self.ledger.has_scored(metric) and not outcome.cut:
                 known = f"{did_you_mean(metric, outcome.scores)} `eval` gives {', '.join(outcome.scores)}."
                 raise UsageError(f"--metric {metric} is not a score of this task.{known} Go on with --resume.")
             outcome.error = f"Its evaluation gave no {metric}."
@@ -87,7 +81,7 @@ class Sweep:
             what = f"{metric} {number(outcome.scores[metric])}" + (f" at {share:.0%}" if share < 1 else "")
         ended = sum(each.status != "running" for each in self.ledger.trials)
         pruned = ", pruned" if trial.status == "pruned" else ""
-        print(f"[{ended}/{self.trials}] {trial.folder(seed)}  {what}{pruned}", file=sys.stderr, flush=True)
+        print(f"[{ended}/{self.trials}] {trial.folder(seed)}  {printable(what)}{pruned}", file=sys.stderr, flush=True)
 
     def _judge(self, trial: Trial) -> None:
         """All its seeds have reached its rung, or ended on the way."""

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from surefoot.config import references
-from surefoot.config.layers import LIMITS
+from surefoot.config import layers, references
 from surefoot.config.schema import Config
+from surefoot.config.text import MAX_FILE_BYTES, parse_overrides, to_yaml
 from surefoot.envs.game import GameFound
 from surefoot.errors import UsageError
-from surefoot.runs.folder import CONFIG, Folder, RunFolder, default_path
-from surefoot.training import sources
+from surefoot.runs import naming, stored
+from surefoot.runs.checkpoints import with_encoder
+from surefoot.runs.folder import CONFIG, Folder, RunFolder
+from surefoot.runs.trust import granted
+from surefoot.training import identity, sources
 from surefoot.training.loop import Training
 from surefoot.training.recorder import Audience, Callback
 from surefoot.training.scale import follower, launch
@@ -36,6 +39,7 @@ def train(
     *,
     resume: bool = False,
     force: bool = False,
+    trust: bool = False,
     quiet: bool = False,
     callback: Callback | None = None,
     **settings: Any,
@@ -44,8 +48,10 @@ def train(
 
     `out` is the run's folder, by default a new one under runs/. If it holds a run, `resume` goes on with that and
     `force` replaces it. `callback` gets each update's metrics, and stops the run by returning True.
+    `trust` allows what somebody else's run names, if the source is its config.yaml or `init_from` its policy.
     """
-    return start(source, settings, out, resume, force, Audience(quiet, callback))
+    with granted(trust):
+        return start(source, settings, out, resume, force, Audience(quiet, callback))
 
 
 def start(
@@ -84,25 +90,52 @@ def _start(
     game: bool,
 ) -> Run:
     config = sources.configure(source, settings, game)
-    name = config.source if callable(source) or isinstance(source, Config) else str(source)
-    folder = RunFolder(Path(out) if out is not None else default_path(name, fresh=not (resume or force)))
-    if resume and folder.can_resume():
-        stored = sources.configure(folder.path / CONFIG, {})
-        if sources.is_game(stored):
-            config = sources.configure(source, settings, game=True)
-        config.schedule_steps = config.schedule_steps or _kept_schedule(stored, config)
-        return _go_on(folder, config, stored, audience)
-    folder.require_free(force)
+    _require_storable(config)
+    name = naming.default_name(config.source if callable(source) or isinstance(source, Config) else str(source))
+    if out is None and (resume or force):
+        out = identity.meant_run(naming.taken(name), config, force)
     with contextlib.ExitStack() as stack:
+        folder = RunFolder(Path(out) if out is not None else stack.enter_context(naming.new_folder(name)))
+        if resume and folder.can_resume():
+            before = stored.read_settings(folder.path / CONFIG)
+            if layers.at(before.values, "algorithm", "name") == "alphazero":
+                config = sources.configure(source, settings, game=True)
+            config.schedule_steps = config.schedule_steps or _kept_schedule(before.values, config)
+            identity.require_same_run(before, config, renaming=False)
+            return _go_on(folder, config, audience)
+        folder.require_free(force)
+        stack.enter_context(granted(encoder=config.network.encoder))
         training = Training(config, folder, None, audience, stack)
         with folder.locked():
             folder.require_free(force)
             return Run(folder.path, training.run())
 
 
-def resume(run: Folder, *, quiet: bool = False, callback: Callback | None = None, **settings: Any) -> Run:
-    """Go on from a run's last sound checkpoint. `steps` and `minutes` are totals."""
-    return go_on(run, settings, Audience(quiet, callback))
+def _require_storable(config: Config) -> None:
+    """Refuse now what would keep the run from being opened later."""
+    text = to_yaml(layers.as_stored(config))
+    advice = "Keep large data in a file, and give the env its path."
+    if len(text.encode()) > MAX_FILE_BYTES - 100:
+        raise UsageError(f"The settings take over {MAX_FILE_BYTES:,} bytes, the limit for {CONFIG}. {advice}")
+    try:
+        parse_overrides([f"settings={text}"])
+    except UsageError:
+        raise UsageError(f"The env's options are too many or too deep for {CONFIG}. {advice}") from None
+
+
+def _kept_schedule(before: layers.Layer, config: Config) -> int | None:
+    """The run's `schedule_steps`, unless its new limits may take it past them, to train on at the floor."""
+    same_limits = all(before.get(limit) == getattr(config, limit) for limit in layers.LIMITS)
+    steps = before.get("schedule_steps")
+    return steps if isinstance(steps, int) and (same_limits or layers.ends_by(config.steps, steps)) else None
+
+
+def resume(
+    run: Folder, *, trust: bool = False, quiet: bool = False, callback: Callback | None = None, **settings: Any
+) -> Run:
+    """Go on from a run's last sound checkpoint. `steps` and `minutes` are totals. `trust` makes the run your own."""
+    with granted(trust):
+        return go_on(run, settings, Audience(quiet, callback))
 
 
 def go_on(run: Folder, settings: Mapping[str, Any], audience: Audience) -> Run:
@@ -110,42 +143,18 @@ def go_on(run: Folder, settings: Mapping[str, Any], audience: Audience) -> Run:
         return Run(Path(run), {})
     folder = RunFolder(Path(run))
     folder.require_run()
-    stored = sources.configure(folder.path / CONFIG, {})
-    kept: dict[str, Any] = {}
-    if settings.get("workers", stored.workers) != stored.workers:
-        kept["threads"] = None  # The cores are shared out again.
-    config = sources.configure(folder.path / CONFIG, {**kept, **settings})
-    if "schedule_steps" not in settings:
-        config.schedule_steps = _kept_schedule(stored, config)
-    return _go_on(folder, config, stored, audience)
+    before, given = stored.read_settings(folder.path / CONFIG), layers.layer(settings)
+    identity.refuse_first_weights(before, given)
+    if given.get("workers", before.values.get("workers")) != before.values.get("workers"):
+        given = {"threads": None} | given  # The cores are shared out again.
+    config = sources.settle([before.vetted(given), given])
+    _require_storable(config)
+    identity.require_same_run(before, config, renaming=True)
+    return _go_on(folder, config, audience)
 
 
-def _kept_schedule(stored: Config, config: Config) -> int | None:
-    """The run's `schedule_steps`, unless its new limits may take it past them, to train on at the floor."""
-    same_limits = all(getattr(stored, limit) == getattr(config, limit) for limit in LIMITS)
-    ends_in_time = config.steps is not None and config.steps <= (stored.schedule_steps or 0)
-    return stored.schedule_steps if same_limits or ends_in_time else None
-
-
-def _go_on(folder: RunFolder, config: Config, stored: Config, audience: Audience) -> Run:
-    now, then = _identity(config), _identity(stored)
-    for key in now:
-        if now[key] != then[key] and references.UNNAMED not in f"{now[key]}{then[key]}":
-            raise UsageError(
-                f"{folder.path} holds a run with {key}={then[key]}, which cannot become {now[key]} on resume. "
-                f"Give another --out, with init_from={folder.path} to keep the weights."
-            )
-    with folder.locked(), contextlib.ExitStack() as stack:
-        return Run(folder.path, Training(config, folder, folder.checkpoints.find(), audience, stack).run())
-
-
-def _identity(config: Config) -> dict[str, Any]:
-    """The settings that make a run the run it is."""
-    roles = {name: (each.player, each.train) for name, each in config.policies.items()}
-    return {
-        "source": config.source,
-        "seed": config.seed,
-        "algorithm.name": config.algorithm.name,
-        "policies": {name: role for name, role in roles.items() if role != ("network", True)},
-        **{f"network.{key}": value for key, value in config.network.model_dump().items()},
-    }
+def _go_on(folder: RunFolder, config: Config, audience: Audience) -> Run:
+    folder.require_own_files()
+    with folder.locked(), granted(encoder=config.network.encoder), contextlib.ExitStack() as stack:
+        resumed = with_encoder(folder.checkpoints.find(), config.network.encoder)
+        return Run(folder.path, Training(config, folder, resumed, audience, stack).run())

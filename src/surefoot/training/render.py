@@ -13,6 +13,7 @@ import torch
 
 from surefoot import tasks
 from surefoot.config import layers
+from surefoot.config.paths import ENGINE
 from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
 from surefoot.envs.game import Game, plane_shape
@@ -21,12 +22,13 @@ from surefoot.output import output_path, write_output
 from surefoot.policy.board import BoardNetwork
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.runs.folder import Folder
+from surefoot.runs.trust import granted
 from surefoot.training import roster, sources, trained
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import against_opponent, evaluation_env
 from surefoot.training.faults import LogOnce
 from surefoot.training.filming import Film, Length, film_env, film_game
-from surefoot.training.selfplay.evaluation import ENGINE, GameEvaluator
+from surefoot.training.selfplay.evaluation import GameEvaluator
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 LENGTH = Length(seconds=30, bytes=8e6, work_seconds=8)
@@ -43,10 +45,12 @@ def render(
     episodes: int | None = None,
     checkpoint: str | int = "last",
     opponent: Folder | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Path:
     """Write a .gif of the policy at play, or a .txt for a task that is told in words."""
-    return write(run, path, episodes, checkpoint, settings | trained.evaluation_settings(None, None, opponent))
+    with granted(trust):
+        return write(run, path, episodes, checkpoint, settings | trained.evaluation_settings(None, None, opponent))
 
 
 def write(run: Folder, path: Folder, episodes: int | None, which: str | int, settings: dict[str, Any]) -> Path:
@@ -62,7 +66,7 @@ def write(run: Folder, path: Folder, episodes: int | None, which: str | int, set
 
 
 def ending_for(run: Folder, settings: Mapping[str, Any]) -> str:
-    source = trained.stored_settings(run, settings)[1].source
+    source = trained.stored_settings(run, settings, unused=["eval"])[1].source
     return ".gif" if source not in tasks.presets() or hasattr(tasks.env_class(source), "render") else ".txt"
 
 
@@ -72,13 +76,17 @@ def transcript(run: Folder, episodes: int, which: str | int, settings: dict[str,
 
 
 def gif(run: Folder, length: Length, which: str | int, settings: dict[str, Any]) -> bytes:
-    checkpoint = find_checkpoint(run, which)
+    game = plays_a_game(find_checkpoint(run, which))
     # One copy, in this process. Compiled policies and threads would cost more to start than they could save.
     alone = {"num_envs": 1, "env_workers": 0, "fused": False, "threads": 1, "device": "cpu"}
-    default = {"eval.opponent": "self"} if plays_a_game(checkpoint) else {}  # Beating random play is dull to watch.
-    config = trained.stored_settings(run, layers.merge(layers.layer(default), layers.layer(settings | alone)))[1]
-    with _headless(), borrowed_torch(torch.device("cpu"), config.seed, config.threads):
-        if not plays_a_game(checkpoint):
+    default = {"eval.opponent": "self"} if game else {}  # Beating random play is dull to watch.
+    given = layers.merge(layers.layer(default), layers.layer(settings | alone))
+    with (
+        trained.opened(run, given, which) as (_, checkpoint, config),
+        _headless(),
+        borrowed_torch(torch.device("cpu"), config.seed, config.threads),
+    ):
+        if not game:
             return _of_env(checkpoint, config, length).gif.to_bytes()
         full_search = "play_simulations" in layers.layer(settings).get("search", {})
         return _of_game(checkpoint, config, length, full_search).gif.to_bytes()

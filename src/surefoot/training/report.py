@@ -9,25 +9,35 @@ from surefoot.output import output_path, write_output
 from surefoot.runs.folder import Folder
 from surefoot.runs.report.page import Replay, page
 from surefoot.runs.report.reading import RunRecord, is_number, read_run
+from surefoot.runs.trust import granted
 from surefoot.training import render
 from surefoot.training.filming import Length
 
 MAX_RUNS = 500
 REPLAY = Length(seconds=16, bytes=2e6, work_seconds=2)
 TRANSCRIPTS = 2
+DEFAULT_PATH = "report.html"
 
 
-def report(*runs: Folder, path: Folder = "report.html", replay: bool = True) -> Path:
-    """Write a page on the folders of runs, or of `watch`. The `replay` runs the code that a run's settings name."""
+def report(*runs: Folder, path: Folder = DEFAULT_PATH, replay: bool = True, trust: bool = False) -> Path:
+    """Write a page on the folders of runs, or of `watch`. A `replay` that runs somebody else's code needs `trust`."""
     file = output_path(path, ".html", ".htm")
+    if file == Path(DEFAULT_PATH) and file.is_file() and not _is_ours(file):
+        raise UsageError(f"{file} was not written by surefoot. Move it, or give another name with -o.")
     folders = {Path(run).resolve(): Path(run) for run in runs}
     if not 1 <= len(folders) <= MAX_RUNS:
         raise UsageError(f"A report takes from 1 to {MAX_RUNS} folders, and was given {len(folders):,}.")
     records = [read_run(folder) for folder in folders.values()]
     trained = [run for run in records if run.trained]
-    shown = _replay(_best(trained).path) if replay and trained else None
+    with granted(trust):
+        shown = _replay(_best(trained).path) if replay and trained else None
     # A path that is not UTF-8 holds characters that cannot be encoded.
     return write_output(file, page(records, shown).encode(errors="backslashreplace"))
+
+
+def _is_ours(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return b" surefoot</title>" in opened.read(10_000)
 
 
 def _best(runs: list[RunRecord]) -> RunRecord:
@@ -48,5 +58,6 @@ def _replay(run: Path) -> Replay:
             return Replay(run, text=render.transcript(run, TRANSCRIPTS, "last", {}))
         return Replay(run, gif=render.gif(run, REPLAY, "last", {}))
     except SurefootError as error:  # A broken env is just when the report is wanted.
-        logging.getLogger("surefoot").warning("The report has no replay: %s", error)
-        return Replay(run, excuse=str(error))
+        excuse = f"{error}\nA report takes no settings; `surefoot render` does."
+        logging.getLogger("surefoot").warning("The report has no replay: %s", excuse)
+        return Replay(run, excuse=excuse)

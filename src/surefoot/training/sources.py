@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import torch
 
 from surefoot import tasks
-from surefoot.config import layers, mlagents, references
+from surefoot.config import hints, layers, mlagents, modules, options, paths, references, variables
 from surefoot.config.fields import validate
 from surefoot.config.games import GAME_DEFAULTS
-from surefoot.config.schema import Config
+from surefoot.config.schema import FORMAT, Config
 from surefoot.config.text import read_yaml
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.foreign import MAX_PYTHON_ENVS, Recipe
 from surefoot.envs.game import Game, GameFound
-from surefoot.errors import UsageError, did_you_mean, import_extra
+from surefoot.errors import UsageError, import_extra, refuse_newer
 from surefoot.policy.board import fastest_precision
+from surefoot.runs import stored
 from surefoot.training import trainer_file
 from surefoot.training.scale.launch import outside_launcher, ranks_here
 
@@ -30,29 +32,36 @@ def configure(source: Any, overrides: Mapping[str, Any], game: bool = False) -> 
 
     `game` says that the source is known to make a `Game`, which only calling it can show.
     """
+    above = layers.layer(overrides)
     if isinstance(source, Config):
-        below = [layers.layer(source.model_dump(exclude_unset=True))]
-    elif not callable(source) and layers.is_settings_file(str(source)):
-        below = _file_layers(Path(source).expanduser().resolve(), overrides)
-    else:
+        below = [layers.layer(source.model_dump(exclude_unset=True, exclude={"env"}) | {"env": source.env})]
+    elif isinstance(source, str | os.PathLike) and layers.is_settings_file(os.fspath(source)):
+        below = _file_layers(Path(source).expanduser().absolute(), above, ())
+    elif isinstance(source, str | os.PathLike) or callable(source):
         below = [layers.layer({"source": source})]
-    stack = [*below, layers.layer(overrides)]
-    name = next(each["source"] for each in reversed(stack) if "source" in each)
+    else:
+        raise UsageError(f"The source is a {type(source).__name__}. Give a name, or a function that makes the env.")
+    return settle([*below, above], game)
+
+
+def settle(stack: list[layers.Layer], game: bool = False) -> Config:
+    """The settings that layers give, lowest first, over the preset that they name. It runs none of the user's code."""
+    name = next((each["source"] for each in reversed(stack) if "source" in each), None)
     presets = tasks.presets()
     if not isinstance(name, str):
         raise UsageError(f"The source is a {type(name).__name__}. Give a name, or a function that makes the env.")
-    if name not in presets and ":" not in name:
-        hint = did_you_mean(name, presets) or (f" For Gymnasium's, write gym:{name}." if "-v" in name else "")
+    if name not in presets and (":" not in name or hints.is_gym_id(name)):
         raise UsageError(
-            f"Unknown source {name}.{hint} Give a preset ({', '.join(presets)}), a YAML file, gym:ID, FILE.py:NAME "
-            "or MODULE:NAME."
+            f"Unknown source {name}.{hints.for_source(name, presets, gymnasium.registry)} Give a preset "
+            f"({', '.join(presets)}), a YAML file, gym:ID, FILE.py:NAME or MODULE:NAME."
         )
     stack = [layers.layer(read_yaml(presets[name])), *stack] if name in presets else stack
     config = layers.combine(stack)
     if game or is_game(config):
         config = layers.combine([GAME_DEFAULTS | {"precision": fastest_precision(config.device)}, *stack])
     if name in presets:
-        config.env = _options(config).model_dump(mode="json")
+        unexpanded = {key: value for key, value in config.env.items() if variables.has_variable(str(value))}
+        config.env = _options(config).model_dump(mode="json") | unexpanded
     if outside := outside_launcher():
         config.workers = outside[1]
     config.threads = config.threads or default_threads(ranks_here(config.workers), config.env_workers)
@@ -68,14 +77,25 @@ def is_game(config: Config) -> bool:
     return config.algorithm.name == GAME_DEFAULTS["algorithm"]["name"]
 
 
-def _file_layers(path: Path, overrides: Mapping[str, Any]) -> list[layers.Layer]:
-    if not mlagents.is_trainer_file(values := read_yaml(path)):
-        return layers.file_layers(path)
-
-    def make(settings: layers.Layer) -> BatchEnv:
-        return make_env(configure(settings["source"], settings), seed=0)
-
-    return [trainer_file.translate(values, path, layers.layer(overrides), make)]
+def _file_layers(path: Path, above: layers.Layer, seen: tuple[Path, ...]) -> list[layers.Layer]:
+    """The layers of a settings file, whose `source` may be another such file."""
+    for file in (each for each in (path, path.resolve()) if stored.is_stored(each)):
+        return [stored.read_settings(file).vetted(above)]
+    if (path := path.resolve()) in seen:
+        raise UsageError(f"{path} is its own source.")
+    values = read_yaml(path)
+    if mlagents.is_trainer_file(values):
+        return [trainer_file.translate(values, path, above, lambda settings: make_env(settle([settings]), seed=0))]
+    refuse_newer(path, values.get("format"), FORMAT)
+    if not isinstance(values.get("source"), str):
+        raise UsageError(hints.for_file(path, values))
+    own = layers.layer(values, path.parent)
+    for module in paths.modules_in(own):
+        modules.offer(module, path.parent)
+    if not layers.is_settings_file(own["source"]):
+        return [own]
+    below = references.locate(own.pop("source"), path.parent)
+    return [*_file_layers(below, layers.merge(own, above), (*seen, path)), own]
 
 
 def cores() -> int:
@@ -83,7 +103,7 @@ def cores() -> int:
 
 
 def _options(config: Config) -> Any:
-    return validate(tasks.env_class(config.source).Options, config.env, "env.")
+    return validate(tasks.env_class(config.source).Options, options.for_env(config.env), "env.")
 
 
 def require_device(device: str) -> None:
@@ -100,12 +120,13 @@ def require_envs_for_workers(config: Config) -> None:
 
 def env_record(config: Config) -> dict[str, Any]:
     """The settings that decide the episodes under way, as a checkpoint keeps them."""
-    return config.model_dump(mode="json", include={"source", "env", "num_envs", "workers"})
+    return config.model_dump(include={"source", "num_envs", "workers"}) | {"env": options.as_json(config.env)}
 
 
 def plays_as_stored(config: Config, state: Mapping[str, Any]) -> bool:
     """Whether the episodes in a checkpoint's `state` can go on under these settings."""
-    return state["env"] == config.model_dump(mode="json", include=set(state["env"]))
+    now = env_record(config)  # A resume has checked the source, whose name may have changed.
+    return all(now[key] == value for key, value in state["env"].items() if key != "source")
 
 
 def derive_seed(seed: int, *purpose: object) -> int:
@@ -114,7 +135,10 @@ def derive_seed(seed: int, *purpose: object) -> int:
 
 
 def _recipe(config: Config) -> Recipe:
-    return Recipe(config.source, config.env, references.handed_over_in([config.source, config.env]))
+    source = variables.expand(config.source)
+    for module in paths.modules_in({"source": source}):
+        modules.offer(module, Path.cwd())
+    return Recipe(source, options.for_env(config.env), references.handed_over_in([config.source, config.env]))
 
 
 def own_game(config: Config) -> Game | None:
@@ -153,7 +177,7 @@ def make_env(config: Config, seed: int, num_envs: int | None = None, evaluation:
     if config.source.startswith("unity:"):
         from surefoot.envs.unity import make_unity
 
-        return make_unity(config.source.removeprefix("unity:"), config.env, setup)
+        return make_unity(variables.expand(config.source.removeprefix("unity:")), options.for_env(config.env), setup)
     recipe = _recipe(config)
     if not config.env_workers:
         return recipe.build(setup)

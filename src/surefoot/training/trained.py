@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,9 +12,12 @@ from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.errors import UsageError
 from surefoot.policy.agent import Agent
-from surefoot.runs.checkpoints import RECORD, Checkpoint, find_checkpoint
+from surefoot.runs import stored
+from surefoot.runs.checkpoints import RECORD, Checkpoint, find_checkpoint, with_encoder
 from surefoot.runs.folder import CONFIG, Folder, RunFolder
-from surefoot.training import roster, sources
+from surefoot.runs.opening import networks_in, run_of
+from surefoot.runs.trust import granted
+from surefoot.training import identity, roster, sources
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.faults import LogOnce
@@ -23,6 +26,15 @@ from surefoot.training.selfplay.evaluation import GameEvaluator
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
 _log = logging.getLogger("surefoot")
+_HERE = {"device": "cpu", "threads": None, "workers": 1, "guard": {"enabled": True}}
+"""The run may come from another machine."""
+_ONLY_IN_TRAINING = ("algorithm.loss", "ray", "wandb", "init_from", "imitation")
+
+
+class Opened(NamedTuple):
+    folder: RunFolder
+    checkpoint: Checkpoint
+    config: Config
 
 
 def evaluate(
@@ -33,10 +45,12 @@ def evaluate(
     greedy: bool | None = None,
     opponent: Folder | None = None,
     group: str | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score a checkpoint (`last`, `best` or a step) as `group`. The result is that of `surefoot eval --json`."""
-    return score(run, settings | evaluation_settings(episodes, greedy, opponent), checkpoint, group)
+    with granted(trust):
+        return score(run, settings | evaluation_settings(episodes, greedy, opponent), checkpoint, group)
 
 
 def evaluation_settings(episodes: int | None, greedy: bool | None, opponent: Folder | None) -> dict[str, Any]:
@@ -44,24 +58,39 @@ def evaluation_settings(episodes: int | None, greedy: bool | None, opponent: Fol
     return {key: value for key, value in given.items() if value is not None}
 
 
-def stored_settings(run: Folder, settings: Mapping[str, Any]) -> tuple[RunFolder, Config]:
+def stored_settings(run: Folder, settings: Mapping[str, Any], unused: Collection[str] = ()) -> tuple[RunFolder, Config]:
     """The run that `run` is, or is a checkpoint of, and its settings for use on this machine."""
-    folder = RunFolder(Path(run).resolve().parents[1] if Path(run, RECORD).exists() else Path(run))
+    folder = RunFolder(run_of(Path(run)) if Path(run, RECORD).exists() else Path(run))
     folder.require_run()
-    here = {
-        "device": "cpu",
-        "threads": None,
-        "workers": 1,
-        "guard": {"enabled": True},
-    }  # The run may come from another machine.
-    config = sources.configure(folder.path / CONFIG, layers.merge(here, layers.layer(settings)))
+    before, given = stored.read_settings(folder.path / CONFIG), layers.merge(_HERE, layers.layer(settings))
+    identity.refuse_first_weights(before, given)
+    config = sources.settle([before.vetted(given, [*_ONLY_IN_TRAINING, *unused]), given])
+    identity.require_same_network(before, config)
     sources.require_device(config.device)
     return folder, config
 
 
-def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
+@contextlib.contextmanager
+def opened(run: Folder, settings: Mapping[str, Any], which: str | int) -> Iterator[Opened]:
+    """A checkpoint with its run's settings. Within the block, an opponent may use the same encoder."""
     checkpoint = find_checkpoint(run, which)
     folder, config = stored_settings(run, settings)
+    with granted(encoder=config.network.encoder):
+        yield Opened(folder, with_encoder(checkpoint, config.network.encoder), config)
+
+
+def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str | None) -> dict[str, Any]:
+    with opened(run, settings, which) as (folder, checkpoint, config):
+        return _score(folder, checkpoint, config, group)
+
+
+def named_scores(result: Mapping[str, Any]) -> dict[str, float | None]:
+    """All the scores of an evaluation, named as its intervals are. An env's own `return` is `env/return`."""
+    ours = {"return": result["return"], "length": result["length"]}
+    return ours | {f"env/{name}" if name in ours else name: mean for name, mean in result["metrics"].items()}
+
+
+def _score(folder: RunFolder, checkpoint: Checkpoint, config: Config, group: str | None) -> dict[str, Any]:
     name = roster.main_group(checkpoint, group)
     if plays_a_game(checkpoint):
         with borrowed_torch(torch.device(config.device), config.seed, config.threads):
@@ -79,23 +108,39 @@ def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str
 
 
 def game_agent(run: Folder, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> GameAgent:
-    config = stored_settings(run, settings)[1]
+    config = stored_settings(run, settings, unused=["eval"])[1]
     with borrowed_torch(torch.device("cpu"), 0):
         return GameAgent(sources.make_game(config), checkpoint, config)
 
 
+def policy_checkpoint(found: Checkpoint, settings: Mapping[str, Any]) -> Checkpoint:
+    """For a use that needs no env. The encoder is then the only setting that can be given."""
+    given = layers.layer(settings)
+    encoder = layers.at(given, "network", "encoder")
+    if given and not (isinstance(encoder, str) and given == {"network": {"encoder": encoder}}):
+        raise UsageError(f"{', '.join(settings)}: a stored policy takes no setting but network.encoder.")
+    if encoder and not any(network["encoder"] for network in networks_in(found.record)):
+        raise UsageError(f"network.encoder={encoder}: the policy in {found.path} was trained without an encoder.")
+    return with_encoder(found, encoder)
+
+
 def load(
-    run: Folder, checkpoint: str | int = "last", *, group: str | None = None, device: str = "cpu", **settings: Any
+    run: Folder,
+    checkpoint: str | int = "last",
+    *,
+    group: str | None = None,
+    device: str = "cpu",
+    trust: bool = False,
+    **settings: Any,
 ) -> Agent | GameAgent:
-    """A run's policy for `group`, ready to act on raw observations. It needs no env.
+    """A run's policy for `group`, ready to act on raw observations. It needs no env, and takes `network.encoder`.
 
     That of a `Game` acts on the game's states, by search, and takes `settings` for both.
     """
     sources.require_device(device)
-    found = find_checkpoint(run, checkpoint)
-    if plays_a_game(found):
-        return game_agent(run, found, {**settings, "device": device})
-    if settings:
-        raise UsageError(f"{next(iter(settings))}: only the run of a Game takes settings in load().")
+    with granted(trust):
+        found = find_checkpoint(run, checkpoint)
+        if plays_a_game(found):
+            return game_agent(run, found, {**settings, "device": device})
     with borrowed_torch(torch.device("cpu"), 0):  # Building a network draws random numbers.
-        return roster.load_agent(found, group, device)
+        return roster.load_agent(policy_checkpoint(found, settings), group, device)

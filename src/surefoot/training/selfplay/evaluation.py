@@ -10,7 +10,9 @@ import numpy as np
 import psutil
 import torch
 
+from surefoot.config.paths import ENGINE
 from surefoot.config.schema import Config
+from surefoot.config.variables import expand
 from surefoot.envs.game import Game, Outcome
 from surefoot.errors import NumericalFault, StorageError, UsageError
 from surefoot.guard.files import claim_folder
@@ -26,7 +28,6 @@ from surefoot.training.selfplay import matches
 from surefoot.training.selfplay.inference import BadNetwork, Inference
 from surefoot.training.selfplay.networks import NAME, load_network
 
-ENGINE = "gtp:"
 _log = logging.getLogger("surefoot")
 
 
@@ -92,7 +93,7 @@ class GameEvaluator:
         if engine:
             assert self._run is not None
             with _new_folder(self._run / MATCHES) as folder:
-                command = settings.opponent.removeprefix(ENGINE)
+                command = expand(settings.opponent.removeprefix(ENGINE))
                 played = list(game.play_engine(command, lambda state: int(ours(state[None])[0]), games, folder))
             return self._summarise(played, games) | {"records": str(folder)}
         return self._summarise(matches.play_match(game, ours, theirs, games), games)
