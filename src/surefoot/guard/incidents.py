@@ -5,6 +5,7 @@ import linecache
 import logging
 import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from surefoot.guard.files import claim_folder, read_tensors, write_atomically, w
 FORMAT = 1
 RECORD, TENSORS = "incident.json", "tensors.safetensors"
 _WIDTH = 116
+_TEXTS = ("message", "advice", "action", "source", "path", "key")
 _PLAIN_FIELDS = {
     **dict.fromkeys(("message", "advice", "action", "when", "source"), str),
     "path": list,
@@ -60,8 +62,12 @@ class Incident:
 class IncidentLog:
     """The numbered folders under `out_dir/incidents`. Nothing is created until there is something to record."""
 
-    def __init__(self, out_dir: str | Path, resume: bool = True) -> None:
-        """With `resume`, the incidents already there belong to this run; without, they are only left alone."""
+    def __init__(self, out_dir: str | Path, resume: bool = True, clean: Callable[[Any], Any] | None = None) -> None:
+        """With `resume`, the incidents already there belong to this run; without, they are only left alone.
+
+        `clean` takes the secrets out of a record's texts before it is written.
+        """
+        self._clean = clean or (lambda texts: texts)
         self._root = Path(out_dir) / "incidents"
         self._entries: dict[str, tuple[Incident, Path]] = {}
         self._changed: set[str] = set()
@@ -106,6 +112,9 @@ class IncidentLog:
         incident, folder = self._entries[key]
         folder.mkdir(parents=True, exist_ok=True)  # Somebody may have tidied up while the run goes on.
         record = {"format": FORMAT, **as_json(incident), "key": key}
+        record |= {name: self._clean(record[name]) for name in _TEXTS}
+        if "traceback" in record["evidence"]:
+            record["evidence"]["traceback"] = self._clean(record["evidence"]["traceback"])
         write_atomically(folder / RECORD, [json.dumps(record, indent=1, allow_nan=False).encode(), b"\n"], sync=True)
 
 

@@ -130,12 +130,13 @@ class Checkpoints:
         raise UsageError(f"{self.folder} holds no sound checkpoint.")
 
     def _by_score(self) -> list[Path]:
-        def score(path: Path) -> tuple[bool, float]:
+        def score(path: Path) -> tuple[bool, int, float]:
+            """Scores from an earlier stage of a curriculum cannot be compared with later ones."""
             try:
-                value = Checkpoint.read(path).record["score"]
+                record = Checkpoint.read(path).record
             except Damaged:
-                value = None
-            return value is not None, value or 0.0
+                record = {"score": None}
+            return record["score"] is not None, record.get("stage", 0), record["score"] or 0.0
 
         return sorted(self.paths(), key=score)
 
@@ -145,7 +146,7 @@ class Checkpoints:
         named = {f"{policy}/{name}": tensor for policy, own in weights.items() for name, tensor in own.items()}
         files = {WEIGHTS: {name: trees.on_cpu(tensor) for name, tensor in named.items()}, STATE: state_tensors}
         if bad := trees.not_finite(files):
-            raise NumericalFault(f"{bad[0]} is not finite, so no checkpoint was written. The last one is intact.")
+            raise NumericalFault(f"{bad[0]} is not finite, so no checkpoint was written.")
         data = {name: safetensors.torch.save(tensors) for name, tensors in files.items()}
         if details.get("score") is not None and not math.isfinite(details["score"]):
             details["score"] = None

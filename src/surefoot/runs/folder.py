@@ -149,6 +149,10 @@ class RunFolder:
         write_atomically(self.path / CONFIG, [self._origin.settings.encode()], sync=True)
         self._origin.write(self.path)
 
+    def incident_log(self, config: Config) -> incidents.IncidentLog:
+        secrets = secrets_in(layers.as_stored(config))
+        return incidents.IncidentLog(self.path, clean=lambda texts: scrubbed(texts, secrets))
+
     def settings_record(self, config: Config) -> dict[str, Any]:
         """What a checkpoint's record keeps of the settings."""
         return {"origin": asdict(self._origin or Origin.of(layers.as_stored(config), self.path))}

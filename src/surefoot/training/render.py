@@ -24,10 +24,12 @@ from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.runs.folder import Folder
 from surefoot.runs.trust import granted
 from surefoot.training import roster, sources, trained
+from surefoot.training.curriculum import Curriculum
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import against_opponent, evaluation_env
 from surefoot.training.faults import LogOnce
 from surefoot.training.filming import Film, Length, film_env, film_game
+from surefoot.training.generators import borrowed_generators
 from surefoot.training.selfplay.evaluation import GameEvaluator
 from surefoot.training.selfplay.networks import load_network, plays_a_game
 
@@ -122,9 +124,12 @@ def _drawing_env(config: Config) -> BatchEnv:
 
 
 def _of_env(checkpoint: Checkpoint, config: Config, length: Length) -> Film:
-    with contextlib.closing(_drawing_env(config)) as env:
+    seed = sources.derive_seed(config.seed, "evaluation actions")
+    with contextlib.closing(_drawing_env(config)) as env, borrowed_generators(seed):
         film, lineup = Film(env, length), roster.load_lineup(checkpoint, env, config)
-        team = next(group.team for group in env.groups if group.name == roster.main_group(checkpoint, None))
+        name = roster.main_group(checkpoint, None)
+        team = next(group.team for group in env.groups if group.name == name)
+        Curriculum(config, env, name).repeat(trained.trainer_state(checkpoint).get("curriculum"), draws=0)
         film_env(film, env, against_opponent(env, lineup, team, config), config, LogOnce())
     return film
 

@@ -12,7 +12,7 @@ from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.errors import UsageError
 from surefoot.policy.agent import Agent
-from surefoot.runs import stored
+from surefoot.runs import stored, trees
 from surefoot.runs.checkpoints import RECORD, Checkpoint, find_checkpoint, with_encoder
 from surefoot.runs.folder import CONFIG, Folder, RunFolder
 from surefoot.runs.opening import networks_in, run_of
@@ -21,6 +21,7 @@ from surefoot.training import identity, roster, sources
 from surefoot.training.devices import borrowed_torch
 from surefoot.training.evaluation import Evaluator, evaluation_env
 from surefoot.training.faults import LogOnce
+from surefoot.training.rows import SCORES, apart
 from surefoot.training.selfplay.agent import GameAgent
 from surefoot.training.selfplay.evaluation import GameEvaluator
 from surefoot.training.selfplay.networks import load_network, plays_a_game
@@ -66,6 +67,8 @@ def stored_settings(run: Folder, settings: Mapping[str, Any], unused: Collection
     identity.refuse_first_weights(before, given)
     config = sources.settle([before.vetted(given, [*_ONLY_IN_TRAINING, *unused]), given])
     identity.require_same_network(before, config)
+    for name in given.get("env") or ():
+        config.curriculum.pop(name, None)  # An option that the user gives wins over its lesson.
     sources.require_device(config.device)
     return folder, config
 
@@ -86,8 +89,14 @@ def score(run: Folder, settings: Mapping[str, Any], which: str | int, group: str
 
 def named_scores(result: Mapping[str, Any]) -> dict[str, float | None]:
     """All the scores of an evaluation, named as its intervals are. An env's own `return` is `env/return`."""
-    ours = {"return": result["return"], "length": result["length"]}
-    return ours | {f"env/{name}" if name in ours else name: mean for name, mean in result["metrics"].items()}
+    ours = {name: result[name] for name in SCORES}
+    return ours | {apart(name): mean for name, mean in result["metrics"].items()}
+
+
+def trainer_state(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Without its tensors. It says which lessons the run had reached, and what returns it had seen."""
+    state = checkpoint.record["state"]["trainer"]
+    return trees.join({key: state[key] for key in ("curriculum", "scores") if key in state}, {})
 
 
 def _score(folder: RunFolder, checkpoint: Checkpoint, config: Config, group: str | None) -> dict[str, Any]:
@@ -104,7 +113,7 @@ def _score(folder: RunFolder, checkpoint: Checkpoint, config: Config, group: str
         for line in env.left_out:
             _log.warning("%s", line)
         lineup = roster.load_lineup(checkpoint, env, config)
-        return {**Evaluator(config, env, lineup, name, LogOnce())(), "step": checkpoint.step}
+        return {**Evaluator(config, env, lineup, name, LogOnce())(trainer_state(checkpoint)), "step": checkpoint.step}
 
 
 def game_agent(run: Folder, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> GameAgent:

@@ -124,6 +124,7 @@ class GameEvaluator:
             "metrics": {name: float(values.mean()) for name, values in metrics.items()},
             "intervals": {name: interval(values, values.dtype == bool) for name, values in (metrics | scores).items()},
             "cut_episodes": 0,
+            "outlying_episodes": 0,
             "unfinished_episodes": 0,
             "group": NAME,
             "greedy": self._config.eval.greedy,
