@@ -10,18 +10,17 @@ another, because on a GPU all agents run at once.
 
 import contextlib
 import functools
-import hashlib
-import inspect
+import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
 from surefoot.envs.batch import Array
+from surefoot.envs.fingerprints import fingerprint, names_in
 
 Rule = Callable[..., Any]
 MIN_ROWS_PER_THREAD = 1024
@@ -37,19 +36,14 @@ def is_per_agent(phase: Rule) -> bool:
 
 
 def _callees(function: Rule) -> dict[str, Rule]:
-    found = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    found = {name: function.__globals__.get(name) for name in names_in(function.__code__)}
     return {name: value for name, value in found.items() if isinstance(value, types.FunctionType)}
-
-
-def _reachable(function: Rule) -> Iterator[Rule]:
-    yield function
-    for callee in _callees(function).values():
-        yield from _reachable(callee)
 
 
 def rebind(function: Rule, suffix: str = "", /, **names: Any) -> Rule:
     """A copy of `function` in which some global names mean something else."""
-    copy = types.FunctionType(function.__code__, {**function.__globals__, **names}, function.__name__)
+    scope = {**function.__globals__, **names}
+    copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
     copy.__qualname__ = function.__qualname__ + suffix
     return copy
 
@@ -58,14 +52,7 @@ def rebind(function: Rule, suffix: str = "", /, **names: Any) -> Rule:
 def compile_rule(function: Rule, jit: Callable[[Rule], Rule]) -> Rule:
     """`function` and all that it calls, passed through one target's `jit`. The originals stay plain Python."""
     callees = {name: compile_rule(callee, jit) for name, callee in _callees(function).items()}
-    return jit(rebind(function, _fingerprint((function,)), **callees))
-
-
-def _fingerprint(phases: tuple[Rule, ...]) -> str:
-    """Numba's disk cache watches only the entry's own file, so the entry is named after all the sources."""
-    files = {inspect.getfile(function) for phase in phases for function in _reachable(phase)} | {__file__}
-    names = [f"{phase.__module__}.{phase.__name__}".encode() for phase in phases]
-    return "_" + hashlib.sha256(b"".join(names + [Path(file).read_bytes() for file in sorted(files)])).hexdigest()[:16]
+    return jit(rebind(function, f"_{fingerprint(function)}", **callees))
 
 
 def _env_then_rest(s: Any, o: Any, e: int, first: int, last: int) -> None:
@@ -93,25 +80,34 @@ def _each_env(s: Any, o: Any, mask: Array, start: int, stop: int, first: int, la
 # to find, as on a GPU, not an exception.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-"""For a function that only kernels call. The disk cache misses an edit unless it is in the kernel's own file."""
+"""For a function that only kernels call."""
 
 
 def kernel(function: Rule, *, allocates: bool = False) -> Rule:
     """Compile a function that Python calls, for the CPU."""
     entry = numba.njit(function, nogil=True, **_OPTIONS | {"_nrt": allocates})
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
-        entry.enable_caching()
+    compile_for, name, lock = entry.compile, function.__qualname__, threading.Lock()
+
+    def compile_under_its_fingerprint(signature: Any) -> Any:
+        """Not sooner: when a function is decorated, those further down its file do not exist yet."""
+        with lock:
+            function.__qualname__ = f"{name}_{fingerprint(function)}"
+            with contextlib.suppress(RuntimeError):  # No folder can be written: compile on each start.
+                entry.enable_caching()
+        return compile_for(signature)
+
+    entry.compile = compile_under_its_fingerprint
     return entry
 
 
 @functools.cache
 def _cpu_entry(phases: tuple[Rule, ...]) -> Rule:
-    suffix = _fingerprint(phases)
+    suffix = f"_{fingerprint(phases)}"
     chain = inline(rebind(_nothing, suffix))
     for index, phase in enumerate(reversed(phases)):
         template = _agents_then_rest if is_per_agent(phase) else _env_then_rest
         chain = inline(rebind(template, f"{suffix}_{index}", rule=compile_rule(phase, inline), rest=chain))
-    return kernel(rebind(_each_env, suffix, rest=chain))
+    return kernel(rebind(_each_env, rest=chain))
 
 
 class CpuLauncher:

@@ -27,7 +27,7 @@ def lesser(a: int, b: int) -> int:
 
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel that Python calls. Numba's disk cache watches only its own file, so it is named after all of them."""
+    """A kernel that Python calls. No kernel names the operators of `lanes`, so each is named after all the files."""
     function.__qualname__ += f"_{_SOURCES}"
     return launcher.kernel(function)
 
