@@ -10,6 +10,7 @@ from numba import cuda
 
 from surefoot.envs import launcher
 from surefoot.envs.streams import below, new_streams, uniform
+from surefoot.errors import UsageError
 from tests.presets import COMPILED, assert_same_play, play, small_env
 
 ROOT = Path(__file__).parents[2]
@@ -54,22 +55,32 @@ def test_kernels_compile_to_ptx(preset, monkeypatch):
         assert ".entry" in cuda.compile_ptx(entry(phase), signature, cc=(9, 0))[0]
 
 
+def test_without_a_compiler_the_message_gives_the_command(monkeypatch):
+    from surefoot.envs.cuda import CudaLauncher
+
+    monkeypatch.setattr("numba.cuda.cudadrv.nvvm.is_available", lambda: False)
+    monkeypatch.setattr("torch.version.cuda", "12.8")
+    with pytest.raises(UsageError, match=r'pip install "numba-cuda\[cu12\]"'):
+        CudaLauncher(())
+
+
 def test_threads_change_nothing(monkeypatch):
     monkeypatch.setattr(launcher, "MIN_ROWS_PER_THREAD", 1)
     one, three = (play(small_env("tag", 7, threads=threads), 120) for threads in (1, 3))
     assert all(np.array_equal(one[name], three[name]) for name in one)
 
 
-def test_the_disk_cache_is_used_and_follows_edits_to_a_helper_in_another_file(tmp_path):
+def test_the_disk_cache_is_used_and_follows_edits_to_a_constant_in_another_file(tmp_path):
     (tmp_path / "main.py").write_text(
         "import numpy as np\nfrom surefoot.envs import launcher\nfrom helper import number\n"
         "def fill(s, o, e):\n    s[e] = number()\n"
         "out = np.zeros(1)\nlauncher.CpuLauncher(out, 1).run((fill,), 0, np.ones(1, bool), range(1))\n"
         "print(out[0], len(launcher._cpu_entry((fill,)).stats.cache_hits))"
     )
+    (tmp_path / "helper.py").write_text("from constants import NUMBER\ndef number():\n    return NUMBER\n")
     printed = []
     for number in (1, 1, 22):
-        (tmp_path / "helper.py").write_text(f"def number():\n    return {number}\n")
+        (tmp_path / "constants.py").write_text(f"NUMBER = {number}\n")
         printed.append(python("main.py", cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")).strip())
     assert printed == ["1.0 0", "1.0 1", "22.0 0"]
 

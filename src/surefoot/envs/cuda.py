@@ -15,6 +15,7 @@ from numba.core.errors import NumbaPerformanceWarning
 
 from surefoot.envs.batch import Array
 from surefoot.envs.launcher import Rule, compile_rule, is_per_agent, rebind
+from surefoot.errors import UsageError
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 BLOCK = 8 if SIMULATED else 128  # The simulator starts a Python thread for each CUDA thread.
@@ -65,11 +66,24 @@ def _view(array: Array) -> Any:
     return array if SIMULATED else cuda.as_cuda_array(array, sync=False)
 
 
+def require_compiler() -> None:
+    """Kernels are compiled by libNVVM, which neither the driver nor torch brings."""
+    from numba.cuda.cudadrv import nvvm
+
+    if not nvvm.is_available():
+        major = (torch.version.cuda or "13").partition(".")[0]
+        raise UsageError(
+            "A compiled env on device=cuda needs CUDA's compiler, libNVVM, and there is none. "
+            f'Run: pip install "numba-cuda[cu{major}]" "numpy<2.5"'
+        )
+
+
 class CudaLauncher:
     """Launches one kernel for each phase. Nothing waits for the device, so the launches can go into a CUDA graph."""
 
     def __init__(self, arrays: Any) -> None:
         if not SIMULATED:
+            require_compiler()
             cuda.select_device(arrays[0].device.index)
         self.arrays = type(arrays)(*map(_view, arrays))
 

@@ -21,14 +21,23 @@ class EngineFailed(Exception):
     """Says what the engine did, as the rest of a sentence about it."""
 
 
+def split_command(command: str, *, windows: bool) -> list[str]:
+    """The words of a command, without their quotes. On Windows, backslashes and apostrophes belong to paths."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if windows:
+        words.escape, words.quotes = "", '"'
+    return list(words)
+
+
 class Opponent:
     def __init__(self, command: str, seconds: float) -> None:
         """`command` is split like a shell's, but no shell runs it. Each reply may take that many `seconds`."""
         self._seconds, self._errors = seconds, tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            if not (words := shlex.split(command, posix=os.name == "posix")):
+            if not (words := split_command(command, windows=os.name == "nt")):
                 raise ValueError("there is no command")
-            words[0] = os.path.expanduser(words[0].strip('"'))  # noqa: PTH111
+            words[0] = os.path.expanduser(words[0])  # noqa: PTH111
             self._process = subprocess.Popen(
                 words, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors
             )

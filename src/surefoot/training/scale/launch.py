@@ -62,7 +62,9 @@ def connected(ranks: Ranks, device: str, timeout_seconds: float) -> Iterator[Non
         raise UsageError("This program has a torch.distributed process group already, and surefoot needs its own.")
     backend = "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
     timeout = timedelta(seconds=timeout_seconds)
-    dist.init_process_group(backend, timeout=timeout, store=ranks.store, rank=ranks.rank, world_size=ranks.size)
+    # Otherwise NCCL's watchdog aborts the process when a rank is lost, with no message of ours and no summary.
+    with processes.variables({"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}):
+        dist.init_process_group(backend, timeout=timeout, store=ranks.store, rank=ranks.rank, world_size=ranks.size)
     try:
         yield
     except BaseException as error:

@@ -40,7 +40,7 @@ class Ranks:
         """The sum over all ranks, in place. It is the same on each, bit for bit."""
         if self.size > 1:
             with self._together():
-                dist.all_reduce(tensor)
+                dist.all_reduce(tensor, async_op=True).wait()  # NCCL raises only from `wait`.
         return tensor
 
     def gather(self, value: T) -> list[T]:
@@ -63,7 +63,7 @@ class Ranks:
         """Overwrite the others' `tensors` with those of rank 0."""
         for tensor in tensors if self.size > 1 else ():
             with self._together():
-                dist.broadcast(tensor, 0)
+                dist.broadcast(tensor, 0, async_op=True).wait()
 
     def first(self, incident: Incident | None) -> Incident | None:
         """The incident of the lowest rank that has one, saying where it was."""
@@ -103,7 +103,7 @@ class Ranks:
         try:
             yield
         except RuntimeError as error:
-            late = "timed out" in str(error).lower()
+            late = any(words in str(error).lower() for words in ("timed out", "timing out"))  # gloo's, and NCCL's
             how = "did not answer within ranks.timeout_seconds" if late else "was killed, or its connection broke"
             raise self.last_words() or RankLost(f"Another rank {how}.") from error
 
