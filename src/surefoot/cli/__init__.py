@@ -54,13 +54,16 @@ def _options(
     if version:
         print(__version__)
         raise typer.Exit
-    if context.invoked_subcommand != "watch" and "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))  # Read once, when torch is imported.
+    # The variable is read once, when torch is imported. After that, training/spinning.py has another way.
+    if context.invoked_subcommand != "watch" and "OMP_WAIT_POLICY" not in os.environ and "torch" not in sys.modules:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))
 
 
 def main() -> None:
     try:
         app()
     except SurefootError as error:
-        print(f"surefoot: {error}", file=sys.stderr)
+        from surefoot.runs.display import printable
+
+        print(f"surefoot: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

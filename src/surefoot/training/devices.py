@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from surefoot.training.spinning import short_spins
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = {M_TRIM_THRESHOLD: 512 * 2**20, M_MMAP_THRESHOLD: 32 * 2**20}
 
@@ -35,7 +37,8 @@ def borrowed_torch(device: torch.device, seed: int, threads: int | None = None) 
     torch.default_generator.manual_seed(seed)
     torch.set_num_threads(threads or their_threads)
     try:
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        on_device = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+        with on_device, short_spins(threads or 1):
             if device.type != "cpu":
                 getattr(torch, device.type).manual_seed(seed)
             yield
@@ -68,10 +71,20 @@ class Graphed:
     def __call__(self) -> None:
         if not self._warm:
             self._warm = True
-            self._work()
+            self._warm_up()
             return
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph):
                 self._work()
         self._graph.replay()
+
+    def _warm_up(self) -> None:
+        """On a side stream, as capture is: what libraries set up on first use must not be tied to the default one."""
+        main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        side.wait_stream(main)
+        try:
+            with torch.cuda.stream(side):
+                self._work()
+        finally:
+            main.wait_stream(side)

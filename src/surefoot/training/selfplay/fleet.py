@@ -25,6 +25,7 @@ from surefoot.training.scale.ranks import Ranks
 from surefoot.training.selfplay.actor import Actor, Harvest
 from surefoot.training.selfplay.inference import BadNetwork
 from surefoot.training.selfplay.trainer import AlphaZero, Round
+from surefoot.training.spinning import short_spins
 
 MOST_DEATHS_IN_A_ROW = 3
 """Of one actor, without a round in between. Whatever kills it will do so again."""
@@ -51,7 +52,8 @@ class RemoteActor:
     def play(self, weights: dict[str, Any], resign_below: float) -> Harvest | Exception:
         self._actor.set_weights({name: torch.tensor(array) for name, array in weights.items()}, resign_below)
         try:
-            return self._actor.play(self._config.rollout_steps)
+            with short_spins(self._config.threads or 1):
+                return self._actor.play(self._config.rollout_steps)
         except (BadNetwork, SurefootError) as error:
             return error
 
