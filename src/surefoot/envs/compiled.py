@@ -87,11 +87,14 @@ class CompiledEnv(BatchEnv):
     def capture_key(self) -> Hashable:
         return self.o if self._changes <= MAX_CAPTURED_CHANGES else None
 
-    def set_options(self, options: dict[str, float]) -> None:
+    def set_options(self, options: dict[str, Any]) -> None:
         fields = self.Options.model_fields
         free = [name for name in self.o._fields if name in fields and fields[name].annotation is float]
         for name in sorted(options.keys() - free):
             raise UsageError(f"curriculum.{name}: the options that can change during a run are {', '.join(free)}.")
+        for name, value in options.items():
+            if isinstance(value, bool | str):
+                raise UsageError(f"curriculum.{name}={value!r}: this option takes a number.")
         only_these: Any = {name: (float, fields[name]) for name in options}
         checked = validate(pydantic.create_model("Options", **only_these), options, "curriculum.")
         before, self.o = self.o, self.o._replace(**checked.model_dump())

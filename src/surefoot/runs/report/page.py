@@ -45,6 +45,8 @@ class Replay:
 
 def _section(name: str) -> str:
     owner, slash, metric = name.partition("/")
+    if owner == "agents" and "/" in metric:  # A group or a policy whose name is one of our headings.
+        owner, _, metric = name.rpartition("/")
     if name in ("return", "length") or owner in ("env", "eval", "match") or metric == "return" or is_rating(name):
         return _SCORES
     return owner if slash else _THE_RUN

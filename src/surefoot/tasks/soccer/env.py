@@ -1,6 +1,6 @@
 """Soccer's options and arrays. The defaults are the reference's: rays, and a reward for goals alone."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -69,9 +69,16 @@ class Soccer(CompiledEnv):
             winner=self.winner,
             touches_metric=self.metrics["touches"],
         )
+        self._evaluates = setup.evaluation
         shaping = {name: 0.0 if setup.evaluation else getattr(options, name) for name in SHAPING}
         constants = rules.Constants(max_ticks=options.max_ticks, **shaping)
         self.bind(arrays, constants, saved=(*motion, *facing, "touching", "ticks", "touches"))
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        """Evaluation counts goals alone, whatever a curriculum has reached."""
+        super().set_options(
+            {name: 0.0 if self._evaluates and name in SHAPING else each for name, each in options.items()}
+        )
 
     def drawing(self) -> Drawing:
         return Drawing(self.s)

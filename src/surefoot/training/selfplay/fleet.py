@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config import references
 from surefoot.config.schema import Config
 from surefoot.errors import EnvError, SurefootError, UsageError
@@ -174,5 +175,5 @@ class Fleet(AlphaZero):
         self._ray.kill(worker.handle)
         self._hire(worker)
 
-    def learn(self, experience: Round, step: int) -> dict[str, float]:
-        return super().learn(experience, step) | {"actors/weight_age": self._age, "actors/replaced": self._replaced}
+    def learn(self, experience: Round, at: Position) -> dict[str, float]:
+        return super().learn(experience, at) | {"actors/weight_age": self._age, "actors/replaced": self._replaced}
