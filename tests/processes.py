@@ -14,7 +14,8 @@ import pytest
 
 COMMAND = Path(sys.executable).with_name("surefoot")
 ROOT = Path(__file__).parents[1]
-PATIENCE = 150
+PATIENCE = 900
+"""Seconds. It is there to end a test that hangs, so it is far above what the slowest machine needs."""
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 _SEAL = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -45,10 +46,15 @@ def running(*words, **options):
                         each.kill()
 
 
+def output_of(process):
+    """What it wrote, once it has ended."""
+    return process.communicate(timeout=PATIENCE)[0]
+
+
 def finished(*words, **options):
     """Its exit status and what it wrote."""
     with running(*words, **options) as process:
-        text = process.communicate(timeout=PATIENCE)[0]
+        text = output_of(process)
         return process.returncode, text
 
 

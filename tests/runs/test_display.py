@@ -11,6 +11,11 @@ ROW = {"step": 4096, "seconds": 61.0, "steps_per_second": 67.0, "return": 12.5, 
 STATUS = Status(ROW, 0.5, 61.0, {"env": 0.25, "learn": 0.75}, {"bad-reward": 2})
 
 
+def show_on(monkeypatch, terminal):
+    monkeypatch.setattr("rich.console.Console.is_terminal", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+
+
 def shown(capsys, *statuses):
     display = Display("[bold]title")
     for status in statuses or [STATUS]:
@@ -20,21 +25,19 @@ def shown(capsys, *statuses):
 
 
 def test_piped_output_is_plain_lines(capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    show_on(monkeypatch, terminal=False)
     assert shown(capsys) == "step 4,096  67/s  0:01:01  0:01:01 left  return 12.5  [red]score 3\n"
 
 
 def test_a_terminal_gets_the_panel_with_names_as_text(capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    show_on(monkeypatch, terminal=True)
     panel = shown(capsys)
     assert all(part in panel for part in ("[bold]title", "[red]score 3", "learn 75%", "bad-reward x2", "left"))
 
 
-@pytest.fixture(params=["0", "1"], ids=["lines", "panel"])
+@pytest.fixture(params=[False, True], ids=["lines", "panel"])
 def either_way(request, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", request.param)
-    monkeypatch.setenv("TERM", "xterm")
+    show_on(monkeypatch, request.param)
     monkeypatch.setenv("COLUMNS", "300")
 
 
@@ -45,8 +48,7 @@ def test_an_envs_figures_never_take_the_place_of_ours(capsys, either_way):
 
 
 def test_a_policy_may_have_the_name_of_a_line_of_the_panel(capsys, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    show_on(monkeypatch, terminal=True)
     losses = {f"{policy}/{name}": 0.5 for policy in ("progress", "a/b") for name in ("entropy", "learning_rate")}
     panel = shown(capsys, Status(ROW | losses, None, None, {}))
     assert ("step 4,096" in panel, "policy progress" in panel, panel.count("entropy 0.5") >= 2) == (True, True, True)

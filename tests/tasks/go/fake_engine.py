@@ -13,7 +13,7 @@ for line in sys.stdin:
         reply = str(manner == "judge" and arguments == ["final_status_list"]).lower()
     if command == "genmove" and games > 1:
         if manner == "hang":
-            time.sleep(600)
+            time.sleep(3600)
         if manner == "die":
             sys.exit("out of stones")
         reply = {"illegal": "C3", "nonsense": "hello", "resign": "resign"}.get(manner, reply)

@@ -7,8 +7,10 @@ import pytest
 from sgfmill import sgf, sgf_moves
 
 import surefoot
+from surefoot.tasks.go.gtp_client import Opponent
 from surefoot.tasks.go.table import Table
 from tests.games import GNU_GO, SMALL, go, needs_gnu_go
+from tests.processes import PATIENCE
 
 CENTRE, PASS = 12, 25
 
@@ -29,17 +31,26 @@ def records(folder):
 @pytest.mark.parametrize(
     ("manner", "message"),
     [
-        ("hang", "did not answer `genmove b` within env.engine_seconds=2"),
+        ("hang", "did not answer `genmove b` within env.engine_seconds=0.1"),
         ("die", "exit status 1, saying 'out of stones'"),
         ("illegal", "played 'C3' as move 3, which is illegal: the point is taken"),
         ("nonsense", "played 'hello'"),
         ("refuse", "answered `clear_board` with '. no'"),
     ],
 )
-def test_a_failing_engine_ends_the_match_and_the_finished_games_are_kept(manner, message, tmp_path):
+def test_a_failing_engine_ends_the_match_and_the_finished_games_are_kept(manner, message, tmp_path, monkeypatch):
+    def ask(engine, command, patiently=Opponent.ask):
+        """Only the reply that never comes gets little time, so that a slow machine fails no other."""
+        asked.append(command)
+        if manner == "hang" and command.startswith("genmove") and asked.count("clear_board") > 1:
+            engine._seconds = 0.1
+        return patiently(engine, command)
+
+    asked = []
+    monkeypatch.setattr(Opponent, "ask", ask)
     before = psutil.Process().children()
     with pytest.raises(surefoot.EnvError, match=f"in game 2: .*{message}.* Of 1 finished games we won 1"):
-        match(fake(manner), tmp_path, engine_seconds=2 if manner == "hang" else 60)
+        match(fake(manner), tmp_path, engine_seconds=PATIENCE)
     (record,) = records(tmp_path)
     assert (record.get_root().get("RE"), record.get_player_name("w")) == ("B+17.5", "fake]")
     assert set(psutil.Process().children()) <= set(before)

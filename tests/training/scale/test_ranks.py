@@ -10,7 +10,7 @@ from surefoot.runs.checkpoints import Checkpoints
 from surefoot.training.scale import launch
 from tests.games import TicTacToe
 from tests.presets import small_run
-from tests.processes import COMMAND, assert_gone, finished, posix, running, sealed, wait_until
+from tests.processes import COMMAND, assert_gone, finished, output_of, posix, running, sealed, wait_until
 from tests.toys import assert_checkpoints_finite, causes, incidents, metrics, summary
 from tests.training.scale import troubles
 
@@ -79,7 +79,7 @@ def test_an_error_on_another_rank_is_told_by_the_first(tmp_path):
 def test_a_slow_rank_cuts_its_rollout_short(tmp_path):
     run = surefoot.train(troubles.SlowOnRank1, tmp_path, steps=600, ranks={"cut_stragglers": 0.5}, **TWO)
     steps = [0, *(row["step"] for row in metrics(run))]
-    assert all(4 * (32 + 8) <= after - before < 8 * 32 for before, after in itertools.pairwise(steps))
+    assert {after - before for before, after in itertools.pairwise(steps)} == {4 * (32 + 8)}
     assert {row["return"] for row in metrics(run)} == {6}
 
 
@@ -106,7 +106,7 @@ def test_no_process_outlives_its_run_and_it_goes_on_afterwards(rank, number, sta
         wait_until(lambda: any(int(path.name) for path in Checkpoints(tmp_path / "run").paths()), process)
         ranks = [process, *process.children(recursive=True)]
         ranks[rank].send_signal(getattr(signal, number))
-        output = process.communicate(timeout=60)[0]
+        output = output_of(process)
         assert (process.returncode, words in output, "Traceback" in output) == (status, True, False), output
         assert_gone(ranks[1:])
     steps = Checkpoints(tmp_path / "run").find().step + 256

@@ -1,9 +1,9 @@
 """Envs and losses that misbehave on one rank only."""
 
-import time
-
 import torch.distributed as dist
 
+from surefoot.training.scale.rollouts import SHORTEST_SHARE, PooledCollector
+from tests.processes import wait_until
 from tests.toys import Counter, Faulty
 
 calls = []
@@ -20,7 +20,14 @@ def nan_on_rank_1(batch):
     return (batch.value_loss - batch.log_prob * batch.advantage - 0.01 * logged).mean()
 
 
+def once_the_other_has_finished(collector, t, is_late=PooledCollector._is_late):
+    return wait_until(lambda: is_late(collector, t)) if t >= SHORTEST_SHARE * collector.steps else is_late(collector, t)
+
+
 class SlowOnRank1(Counter):
+    """Rank 1 is the slower on any machine: a quarter into each rollout, it waits for rank 0 to finish."""
+
     def step(self, action):
-        time.sleep(0.02 * dist.get_rank())
+        if dist.get_rank():
+            PooledCollector._is_late = once_the_other_has_finished
         return super().step(action)

@@ -1,3 +1,4 @@
+import json
 import signal
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from surefoot.runs.checkpoints import Checkpoints
 from surefoot.training import sources
 from surefoot.training.selfplay.fleet import Fleet, Worker
 from tests.games import SMALL, TicTacToe
-from tests.processes import COMMAND, assert_gone, finished, running, sealed, wait_until
+from tests.processes import COMMAND, assert_gone, finished, output_of, running, sealed, wait_until
 from tests.toys import assert_checkpoints_finite, metrics, summary
 
 LOOPBACK, LISTEN = "0100007F", "0A"
@@ -36,28 +37,31 @@ def listening(process):
 
 
 def rows(run):
+    """Those that have been written whole."""
     text = (run / "metrics.jsonl").read_text() if (run / "metrics.jsonl").exists() else ""
-    return text.count("\n")
+    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
+@pytest.mark.slow
 def test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process(tmp_path):
     train = ["train", "go5", *WORDS, "workers=2", "threads=1", "steps=1e9", "--out", tmp_path]
     with running(*sealed(COMMAND, *train)) as process:
-        wait_until(lambda: rows(tmp_path) >= 2, process)
+        wait_until(lambda: len(rows(tmp_path)) >= 2, process)
         everyone = [process, *process.children(recursive=True)]
         assert listening(process) == {LOOPBACK}
         victim, survivor = actors(process)
         victim.kill()
         (newcomer,) = wait_until(lambda: set(actors(process)) - {victim, survivor}, process)
-        survivor.suspend()  # So that the rounds to come are the newcomer's.
-        before = rows(tmp_path)
-        wait_until(lambda: rows(tmp_path) >= before + 2, process)
-        survivor.resume()
+        survivor.kill()
+        # One round may be in the learner's hands, and one waiting. Any more are those of the newcomers.
+        before = len(rows(tmp_path))
+        wait_until(lambda: any(row["actors/replaced"] == 2 for row in rows(tmp_path)[before + 2 :]), process)
+        everyone += process.children(recursive=True)
         process.send_signal(signal.SIGINT)
-        output = process.communicate(timeout=60)[0]
+        output = output_of(process)
         assert (process.returncode, "another takes its place" in output) == (130, True), output
         assert_gone([*everyone[1:], newcomer])
-    assert metrics(tmp_path)[-1]["actors/replaced"] == 1
+    assert metrics(tmp_path)[-1]["actors/replaced"] == 2
     assert max(row["actors/weight_age"] for row in metrics(tmp_path)) <= 2 * 2 + 1
     assert_checkpoints_finite(tmp_path)
     steps = Checkpoints(tmp_path).find().step + 256
