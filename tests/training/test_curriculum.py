@@ -95,7 +95,7 @@ SOON = {"threshold": 0}
     ("source", "curriculum", "reason"),
     [
         ("soccer", {"max_ticks": 10}, "can change during a run are ball_touch"),
-        ("soccer", {"ball_progress": [{"value": 1, "until": SOON}, -1]}, "ball_progress=-1.0: should be greater"),
+        ("soccer", {"ball_progress": [{"value": 1, "until": SOON}, -1]}, "ball_progress=-1: should be greater"),
         ("soccer", {"ball_touch": [1, 2]}, "each has an `until`"),
         ("soccer", {"ball_touch": {"uniform": [2, 1]}}, "low first"),
         ("soccer", {"ball_touch": [{"value": 1, "until": SOON | {"policy": "playr"}}, 0]}, "Did you mean player"),

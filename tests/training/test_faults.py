@@ -63,7 +63,7 @@ def test_an_incident_says_where_and_the_summary_and_eval_count_the_cuts(tmp_path
     assert "np.inf) - np.inf" in linecache.getline(incident["origin"]["file"], incident["origin"]["line"])
     assert "48 of 48 episodes were cut" in capsys.readouterr().out
     result = surefoot.evaluate(run, episodes=3)
-    assert (result["cut_episodes"], result["return"]) == (3, 4)
+    assert (result["cut_episodes"], result["return"], run.summary["return"]) == (3, None, None)
 
 
 def test_a_fault_reward_ends_the_episode(tmp_path):

@@ -44,6 +44,9 @@ class Collector:
         """`lineup` decides how much memory each group's agents get. Later ones must not need more."""
         self.env, self.steps, self._config, self._report = env, steps, config, report
         self.device = torch.device(config.device)
+        for group in env.groups:
+            if isinstance(policy := lineup[group.name].policy, Policy):
+                group.order_keys(policy.blueprint.observation_space, policy.blueprint.action_space)
         sizes = {name: getattr(player.policy, "memory_size", 0) for name, player in lineup.items()}
         self.seats = [Seat(env, group, sizes[group.name], steps, self.device) for group in env.groups]
         self.log = EpisodeLog(env, self.seats, steps, self.device)

@@ -61,7 +61,7 @@ def _quick_look(field: _Field) -> Callable[[], bool]:
 class EnvBorder:
     def __init__(self, env: BatchEnv, seats: list[Seat], tripwire: Tripwire) -> None:
         self._env, self._tripwire = env, tripwire
-        self._masked = [seat for seat in seats if seat.mask is not None and seat.group.action_layout.choices]
+        self._masked = [seat for seat in seats if seat.mask is not None]
         self._fields = [field for field in self._all_fields(seats) if field.array.is_floating_point()]
         self._on_host = [_quick_look(field) for field in self._fields if env.device is None and field.array.numel()]
 
@@ -87,7 +87,7 @@ class EnvBorder:
             bad = not all(finite() for finite in self._on_host)
         else:  # A sum is finite only if all its terms are.
             bad = tripwire.outside(torch.stack([field.array.sum() for field in self._fields]).sum())
-        return bad or any(tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
+        return bad or any(seat.group.masked and tripwire.outside(seat.stuck().any(), 0, 0) for seat in self._masked)
 
     def search(self, ended: Tensor) -> list[EnvFault]:
         """The first fault of each env that has one. Bad numbers about the last step are then cleared."""

@@ -99,12 +99,14 @@ class GuardedEnv:
         line, text = (frame.filename, frame.lineno or 0), "".join(traceback.format_exception(error))
         self._env.failures += [Failure(env, ENV_ERROR, message, method == "reset", False, line, text) for env in envs]
 
-    def _faults(self, t: int | None) -> list[EnvFault]:
-        """The first fault of each env that has one, after step `t` or after a reset."""
+    def _faults(self, t: int | None, after_reset: bool) -> list[EnvFault]:
+        """The first fault of each env that has one. `t` is the latest step, if this rollout has had one."""
         failures, self._env.failures = self._env.failures, []
         faults: dict[int, EnvFault] = {}
         for failure in failures:
-            fault = _fault_of(failure, t is not None and not failure.in_reset)
+            # Resetting one env may take others with it, such as those in the same process.
+            was_playing = t is not None and not (after_reset and self._log.ended(t)[failure.env])
+            fault = _fault_of(failure, was_playing and not failure.in_reset)
             if failure.harmless:
                 self._tell_harmless(fault)
                 continue
@@ -114,7 +116,7 @@ class GuardedEnv:
                 self._count_error(fault)
             faults.setdefault(failure.env, fault).spoils_step |= fault.spoils_step
         if self._tripwire.enabled:
-            ended = torch.ones(self._env.num_envs, dtype=torch.bool) if t is None else self._log.ended(t)
+            ended = torch.ones(self._env.num_envs, dtype=torch.bool) if t is None or after_reset else self._log.ended(t)
             for fault in self._border.search(ended):
                 faults.setdefault(fault.env, fault).spoils_step |= fault.spoils_step
         return list(faults.values())
@@ -141,13 +143,12 @@ class GuardedEnv:
     def _repair(self, t: int | None) -> None:
         """Cut the episodes that step `t` spoiled, and reset their envs until they start soundly."""
         envs = torch.arange(self._env.num_envs)
-        for _ in range(MAX_RESETS):
-            if not (faults := self._faults(t)):
+        for resets in range(MAX_RESETS):
+            if not (faults := self._faults(t, after_reset=resets > 0)):
                 return
             for fault in faults:
                 self._answer(fault, t)
             self._reset(torch.isin(envs, torch.tensor([fault.env for fault in faults])))
-            t = None
         raise BrokenEnv(faults[0].incident)
 
     def _answer(self, fault: EnvFault, t: int | None) -> None:

@@ -19,6 +19,7 @@ FIRST_PRICE, LEAST_PRICE, HIGHEST_PRICE = 4.0, 1.0, 1000.0
 RISE, DRIFT, FALL = 3.0, 1.3, 0.8
 """Factors on the price after an update that made faults likelier, left them as they were, or made them rarer."""
 ROWS_AT_A_TIME = 16_384
+HI, LO = 1, -0.5
 
 
 def _ratio_sums(policy: Policy, batch: Batch) -> Tensor:
@@ -45,5 +46,5 @@ def next_price(price: float, policy: Policy, batch: Batch, ranks: Ranks) -> floa
     if not squares > 0:
         return price
     standard_errors = change / squares**0.5
-    factor = RISE if standard_errors > 1 else DRIFT if standard_errors > -0.5 else FALL
+    factor = RISE if standard_errors > HI else DRIFT if standard_errors > LO else FALL
     return min(max(price * factor, LEAST_PRICE), HIGHEST_PRICE)

@@ -14,7 +14,6 @@ import torch
 from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError, import_extra
-from surefoot.guard.incidents import IncidentLog
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.display import Display
 from surefoot.runs.folder import RunFolder
@@ -145,7 +144,7 @@ class Training:
             self.folder.clear()
         else:
             self.folder.checkpoints.set_aside_after(self.resumed.step)
-        self.reporter.log = IncidentLog(self.folder.path)
+        self.reporter.log = self.folder.incident_log(self.config)
         for line in notes:
             self.display.warn(line)
         parts = (self.trainer, self.progress, self.reporter, self.display, self.resumed)

@@ -61,7 +61,7 @@ class OnPolicy:
         env = sources.make_env(config, seed, len(ranks.share_of(config.num_envs)))
         stack.callback(env.close)
         self._config, self.env, self._reporter, self._ranks = config, env, reporter, ranks
-        self.policies = roster.build_policies(env, config)
+        self.policies = roster.build_policies(env, config, resumed, ranks)
         # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
         config.policies = {group.policy: roster.settings_of(config, group.policy) for group in env.groups}
         if ranks.rank == 0:
@@ -248,7 +248,7 @@ class OnPolicy:
 
     def description(self) -> dict[str, Any]:
         return {
-            "policies": {name: policy.blueprint.to_json() for name, policy in self.policies.items()},
+            "policies": roster.describe_policies(self.policies, self.env),
             "groups": {group.name: group.policy for group in self.env.groups},
             "main_group": self.main_group,
         }
