@@ -140,6 +140,13 @@ def test_a_recorder_around_a_vector_env_gives_scores(kind):
             assert env.score.tolist() == [280, 280]
 
 
+def test_a_clip_alone_does_not_change_the_score():
+    with opened("single", lambda: wrappers.ClipReward(Far(), 0, 1)) as env:
+        env.reset()
+        play_to_the_end(env)
+        assert env.score.tolist() == [280, 280]
+
+
 def test_scores_come_back_from_workers():
     with opened("single", lambda: clean_rl(Far()), env_workers=1) as env:
         env.reset()

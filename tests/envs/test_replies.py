@@ -13,7 +13,7 @@ from gymnasium import spaces
 import surefoot
 from surefoot.errors import EnvError, UsageError
 from surefoot.training.sources import configure, make_env
-from tests.envs.kinds import ALL, GYMNASIUM, Scripted, opened, play, play_to_the_end, replacing
+from tests.envs.kinds import ALL, GYMNASIUM, Scripted, opened, play, play_to_the_end, replacing, source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ERROR", "ignore:.*WARN")
 IMAGE = spaces.Box(0, 255, (3, 16, 16), np.uint8)
@@ -259,6 +259,42 @@ def test_an_env_in_use_is_not_handed_out_again(shared, wrap):
 def test_a_batch_env_may_not_replace_its_arrays_in_training(tmp_path):
     with pytest.raises(EnvError, match="replaced agent/reward"):
         surefoot.train(Still, tmp_path, steps=64, rollout_steps=8, quiet=True)
+
+
+def test_a_new_batch_env_stands_in_for_one_that_has_raised(tmp_path):
+    made = []
+
+    class Wearing(Still):
+        """The first one breaks for good. Episodes last a step, and pay 1 more with each new env."""
+
+        steps = 0
+
+        def step(self):
+            self.steps += 1
+            assert len(made) > 1 or self.steps < 100
+            self.groups[0].reward[:], self.groups[0].terminated[:], self.terminated[:] = len(made), True, True
+
+    def make():
+        made.append(Wearing())
+        return made[-1]
+
+    summary = surefoot.train(make, tmp_path, steps=512, rollout_steps=64, quiet=True).summary
+    assert (summary["faults"], summary["return"], len(made)) == ({"env-error": 2}, 2, 2)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_run_survives_an_env_that_raises_once(kind, tmp_path):
+    flag = tmp_path / "raised"
+
+    def raise_once(env, reply):
+        if not flag.exists():
+            flag.touch()
+            raise ValueError("once")
+        return reply
+
+    make = source(kind, lambda: Scripted(twist=raise_once))
+    summary = surefoot.train(make, tmp_path / "run", steps=128, num_envs=2, rollout_steps=32, quiet=True).summary
+    assert (summary["status"], list(summary["faults"])) == ("done", ["env-error"])
 
 
 @pytest.mark.parametrize("kind", GYMNASIUM)

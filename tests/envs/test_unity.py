@@ -161,14 +161,22 @@ def test_samplers_are_handed_to_unity(replay, build):
     ]
 
 
-def test_a_nan_that_the_library_rejects_reaches_the_guard_and_another_error_is_reported(replay):
+def test_a_nan_that_the_library_rejects_reaches_the_guard(replay):
     env = replay(KICK_OFF, "The observations provided had NaN values.")
     env.step()
     assert np.isnan(env.groups[0].observation).all()
     env.reset(np.ones(2, bool))
     assert np.isfinite(env.groups[0].observation).all()
-    with pytest.raises(EnvError, match="Communicator has exited"):
-        replay(KICK_OFF, "Communicator has exited.").step()
+
+
+def test_a_build_that_fails_is_started_again_with_its_parameters(replay, build):
+    env = replay(KICK_OFF, "Communicator has exited.", parameters={"gravity": {"value": 3}})
+    env.step()
+    assert [(each.env, "Communicator has exited" in each.message) for each in env.failures] == [(0, True), (1, True)]
+    env.reset(np.ones(2, bool))
+    assert env.groups[0].acting.all()
+    assert logged(build, "closed") == [True]
+    assert [call[:3] for call in logged(build, "channel")].count(["set_float_parameter", "gravity", 3]) == 2
 
 
 def test_a_run_survives_a_nan_from_unity(build, tmp_path):

@@ -34,7 +34,7 @@ class Copies:
         """Make a broken copy again. Gives the seed for the next reset, if that is the copy's first."""
         if index in self._broken:
             self._claim.release([self.envs[index]])
-            discard(self.envs[index])
+            discard(self.envs[index].close)
             made = self._make()
             self._claim.take([made])
             self.envs[index], self._seeds[index] = made, next_seed(self._seeds[index])
@@ -54,8 +54,8 @@ class Copies:
         self._claim.release()
         for index, env in enumerate(self.envs):
             if index == self.running:
-                abandon(env)
+                abandon(env.close)
             elif index in self._broken:
-                discard(env)
+                discard(env.close)
             else:
                 env.close()

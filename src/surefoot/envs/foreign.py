@@ -19,7 +19,7 @@ from surefoot.envs.gym import GymEnvs
 from surefoot.envs.gym_vector import GymVectorEnv
 from surefoot.envs.hints import for_other_api, for_unknown_id
 from surefoot.envs.lifetimes import next_seed, seed_process
-from surefoot.envs.own import supervised
+from surefoot.envs.own import Supervision
 from surefoot.envs.sub_envs import watching_async_envs
 from surefoot.errors import SurefootError, UsageError
 
@@ -89,7 +89,8 @@ class Recipe:
         if isinstance(env, Game):
             raise GameFound(self.source)
         if isinstance(env, BatchEnv):
-            return supervised(env)
+            Supervision(env, make)
+            return env
         if isinstance(env, gymnasium.vector.VectorEnv):
             return GymVectorEnv(env, make, seeds[0])
         if not isinstance(env, gymnasium.Env) and not _is_parallel_env(env):

@@ -5,7 +5,7 @@ import random
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -52,14 +52,14 @@ def seed_process(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def discard(env: Any) -> None:
+def discard(close: Callable[[], Any]) -> None:
     """Close an env that has failed, and may well fail in that too."""
     with contextlib.suppress(Exception):
-        env.close()
+        close()
 
 
-def abandon(env: Any) -> None:
+def abandon(close: Callable[[], Any]) -> None:
     """Close an env that was interrupted in a call, without waiting long for whatever it waits for."""
-    closing = threading.Thread(target=discard, args=(env,), daemon=True)
+    closing = threading.Thread(target=discard, args=(close,), daemon=True)
     closing.start()
     closing.join(CLOSE_SECONDS)

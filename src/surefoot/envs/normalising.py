@@ -19,6 +19,12 @@ from surefoot.errors import UsageError
 
 OBSERVATION_NORMALISERS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
 REWARD_NORMALISERS = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
+_TRANSFORMING = (
+    gymnasium.ObservationWrapper,
+    gymnasium.RewardWrapper,
+    vector.VectorObservationWrapper,
+    vector.VectorRewardWrapper,
+)
 _REARRANGING = (wrappers.TimeAwareObservation, wrappers.DelayObservation)
 _SMALL, _LARGE = 0.25, 4096.0
 """Values inside and outside of any clip that makes sense on standardised ones."""
@@ -35,10 +41,7 @@ def _above(env: Any, layer: Any) -> list[Any]:
 
 
 def _method(layer: Any, *names: str) -> str | None:
-    kinds = (
-        gymnasium.ObservationWrapper | gymnasium.RewardWrapper | vector.VectorObservationWrapper
-    ) | vector.VectorRewardWrapper
-    return next((name for name in names if isinstance(layer, kinds) and hasattr(layer, name)), None)
+    return next((name for name in names if isinstance(layer, _TRANSFORMING) and hasattr(layer, name)), None)
 
 
 def _refusal(layer: Any, normaliser: str, what: str) -> UsageError:
@@ -49,11 +52,16 @@ def _refusal(layer: Any, normaliser: str, what: str) -> UsageError:
     )
 
 
+def _answer(function: Callable[[Any], Any], shape: tuple[int, ...], value: float) -> float:
+    made = function(np.full(shape, value, np.float32)[()])
+    numbers = np.unique(np.concatenate(list(made.values()) if isinstance(made, dict) else [made], axis=None))
+    return value if value in numbers else numbers.item()  # It may add features of its own.
+
+
 def _response(function: Callable[[Any], Any], shape: tuple[int, ...]) -> np.ndarray:
     """What `function` makes of arrays full of -_LARGE, -_SMALL, _SMALL and _LARGE. NaN if not one number each."""
     try:
-        given = [np.unique(function(np.full(shape, x, np.float32)[()])) for x in (-_LARGE, -_SMALL, _SMALL, _LARGE)]
-        return np.array([values.item() for values in given], float)
+        return np.array([_answer(function, shape, value) for value in (-_LARGE, -_SMALL, _SMALL, _LARGE)], float)
     except Exception:
         return np.full(4, math.nan)
 

@@ -260,6 +260,7 @@ class PettingZooEnvs(BatchEnv):
             group.reward[index, seat] = reward if usual else intake.reward(index, reward)
             terminated = as_flag(terminations.get(agent, False), "terminated")
             truncated = as_flag(truncations.get(agent, False), "truncated")
+            terminated |= agent in actions and not truncated and agent not in env.agents  # It left without a flag.
             group.terminated[index, seat], group.truncated[index, seat] = terminated, truncated
             cut_short |= truncated and not terminated
             if terminated or truncated:

@@ -15,16 +15,23 @@ from surefoot.envs.values import as_number, as_numbers
 from surefoot.envs.wrappers import layers_of
 
 _RECORDERS = {"Monitor", "RecordEpisodeStatistics"}
+_CLIPS = {"ClipReward", "ClipRewardEnv"}
+"""Gymnasium's and Stable-Baselines3's. Any other wrapper may be what gives the env its rewards."""
+
+
+def _is_one_of(layer: Any, names: set[str]) -> bool:
+    return any(kind.__name__ in names for kind in type(layer).__mro__)
 
 
 def scoring_layer(env: Any, wrapped_further: bool = False) -> Any:
     """The layer that gives out the env's own rewards, if a wrapper around it may change them or the endings."""
-    for layer in reversed(layers_of(env)):
+    layers = layers_of(env)[::-1]
+    for layer in layers:
         if isinstance(layer, REWARD_NORMALISERS):
             return layer.env
-        if _RECORDERS & {kind.__name__ for kind in type(layer).__mro__}:
+        if _is_one_of(layer, _RECORDERS):
             return layer if layer is not env or wrapped_further else None
-    return None
+    return next((layer.env for layer in layers[1:] if _is_one_of(layer, _CLIPS)), None)
 
 
 def _untallied(layer: Any, name: str) -> Any:

@@ -102,6 +102,8 @@ class ObservationLayout:
                 pieces += [chosen[:, [i]] == np.arange(n) for i, n in enumerate(option_counts(leaf))]
             else:
                 pieces.append(value.reshape(-1, math.prod(leaf.shape)))
+        if len(pieces) == 1:
+            return encoded | {VECTOR: pieces[0].astype(np.float32)}
         pieces = pieces or [np.zeros((len(next(iter(encoded.values()))), 0))]
         encoded[VECTOR] = np.concatenate(pieces, axis=1, dtype=np.float32)
         return encoded

@@ -70,7 +70,7 @@ class Watch:
             with contextlib.suppress(UsageError):  # A vector wrapper may turn the space into one that we know.
                 self._reader = ObservationReader(ObservationLayout(env.observation_space))
             space = env.observation_space
-            self._plain = (space.shape, space.dtype) if isinstance(space, spaces.Box) else None
+            self._shape, self._dtype = space.shape, space.dtype if isinstance(space, spaces.Box) else None
             self._step, self._reset = env.step, env.reset
             vars(env).update(step=self.step, reset=self.reset)
             self._traits = Traits(raw, rewards_scaled, layer is not None)
@@ -93,7 +93,7 @@ class Watch:
     def _checked(self, observation: Any, note: Note) -> Any:
         if self._reader is None:
             return observation
-        if type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain:
+        if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype is self._dtype:
             return observation
         values, complaints = self._reader.check(observation)
         note.complaint = complaints.get(0)
@@ -124,21 +124,17 @@ class Watch:
         note.mask = self._offered_mask()
         return observation, _with_note(info, note)
 
-    def _is_usual(self, reply: Any) -> bool:
-        """Whether a step's reply is sound at a glance, and there is nothing to add to it."""
-        if self._mask_holder is not None or type(reply) is not tuple or len(reply) != 5:
-            return False
-        observation, reward, terminated, truncated, info = reply
-        goes_on = terminated is False and truncated is False and isinstance(reward, float) and type(info) is dict
-        return goes_on and type(observation) is np.ndarray and (observation.shape, observation.dtype) == self._plain
-
     def step(self, action: Any) -> Any:
         try:
             reply = self._calling("step", self._step, action)
-            if self._is_usual(reply):
-                return reply
+            if type(reply) is not tuple or len(reply) != 5 or type(reply[4]) is not dict:
+                reply = unpack(reply, "step")
+            observation, reward, terminated, truncated, info = reply
+            if terminated is False and truncated is False and type(reward) is float and self._mask_holder is None:
+                is_array = type(observation) is np.ndarray
+                if is_array and observation.shape == self._shape and observation.dtype is self._dtype:
+                    return reply
             note = Note()
-            observation, reward, terminated, truncated, info = unpack(reply, "step")
             observation = self._checked(observation, note)
             reward = reward if isinstance(reward, float) else as_number(reward, "the reward")
             terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")

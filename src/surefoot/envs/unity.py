@@ -6,7 +6,7 @@ share of the agents that have no group.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,9 @@ from gymnasium import spaces
 
 from surefoot.config.fields import validate
 from surefoot.config.parameters import Sampler
-from surefoot.envs.batch import DRAW, Array, BatchEnv, Group, Setup
-from surefoot.envs.unity_link import EDITOR, Link, NonFinite, UnityOptions
+from surefoot.envs.batch import DRAW, Array, BatchEnv, Failure, Group, Setup
+from surefoot.envs.lifetimes import next_seed
+from surefoot.envs.unity_link import EDITOR, Crashed, Link, NonFinite, UnityOptions
 from surefoot.errors import EnvError, UsageError
 
 NO_GROUP = 0
@@ -167,8 +168,13 @@ class Seating:
 
 
 class UnityEnvs(BatchEnv):
-    def __init__(self, links: list[Link], options: UnityOptions, seed: int) -> None:
-        self.links = links
+    def __init__(
+        self, links: list[Link], connect: Callable[[int, int], Link], options: UnityOptions, seed: int
+    ) -> None:
+        """`connect` starts a copy of the build, from its number and a seed."""
+        self.links, self._connect, self._seed, self._has_crashed = links, connect, seed, False
+        self._latest: dict[str, list[Any]] = {}
+        """The command that set each environment parameter."""
         self._parameters: list[list[Any]] = []
         self._specs: dict[str, Any] = {}
         self._asked: list[dict[str, np.ndarray]] = [{} for _ in links]
@@ -263,6 +269,8 @@ class UnityEnvs(BatchEnv):
             return
         for seating in self._seatings.values():
             seating.clear()
+        if self._has_crashed:
+            self._start_again()
         try:
             reports = self._exchange(reset=True, actions=[{} for _ in self.links])
         except NonFinite as error:
@@ -270,6 +278,13 @@ class UnityEnvs(BatchEnv):
         for name, report in reports:
             if name in self._seatings and not report.ended:
                 self._seatings[name].decide(report)
+
+    def _start_again(self) -> None:
+        self.close()
+        self._seed, self._has_crashed = next_seed(self._seed), False
+        for copy in range(len(self.links)):
+            self.links[copy] = self._connect(copy, self._seed)
+        self._parameters = list(self._latest.values())
 
     def step(self) -> None:
         actions = [self._actions(copy) for copy in range(len(self.links))]
@@ -285,6 +300,11 @@ class UnityEnvs(BatchEnv):
             group = self.groups[0]
             for array in [group.reward] if "rewards" in str(error) else group.observations.values():
                 array[:] = np.nan
+        except Crashed as error:
+            if self.links[0].path == EDITOR:  # Only its user can press Play again.
+                raise
+            self._has_crashed = True
+            self.failures += [Failure(area, "env-error", str(error).rstrip(".")) for area in range(self.num_envs)]
 
     def set_samplers(self, samplers: Mapping[str, Sampler], seed: int) -> None:
         """Unity draws from these itself, whenever the scene reads an environment parameter."""
@@ -296,6 +316,7 @@ class UnityEnvs(BatchEnv):
                 self._parameters.append(["set_multirangeuniform_sampler_parameters", name, sampler.ranges, own_seed])
             else:
                 self._parameters.append(["set_float_parameter", name, sampler.value])
+            self._latest[name] = self._parameters[-1]
 
     def close(self) -> None:
         for link in self.links:
@@ -310,10 +331,14 @@ def make_unity(path: str, options: dict[str, Any], setup: Setup) -> BatchEnv:
     # Each copy has a port of its own, and an evaluation may run beside the training.
     first = settings.instances if setup.evaluation and path != EDITOR else 0
     links: list[Link] = []
+
+    def connect(copy: int, seed: int) -> Link:
+        return Link(path, settings, first + copy, seed + copy)
+
     try:
         for copy in range(settings.instances):
-            links.append(Link(path, settings, first + copy, setup.seed + copy))
-        return UnityEnvs(links, settings, setup.seed)
+            links.append(connect(copy, setup.seed))
+        return UnityEnvs(links, connect, settings, setup.seed)
     except BaseException:
         for link in links:
             link.close()

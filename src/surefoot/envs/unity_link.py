@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import psutil
 from pydantic import Field
 
 from surefoot.config.fields import Count, Positive, Settings, Whole
@@ -43,6 +44,10 @@ class NonFinite(Exception):
     """mlagents_envs threw a whole step away, because its `rewards` or `observations` held a NaN or an infinity."""
 
 
+class Crashed(EnvError):
+    """The game or the process that drives it failed, after it had started."""
+
+
 class Link:
     def __init__(self, path: str, options: UnityOptions, worker: int, seed: int) -> None:
         self.path, self.python, self.timeout = path, options.python or sys.executable, options.timeout_wait
@@ -55,6 +60,7 @@ class Link:
             "additional_args": options.args,
         }
         self.first = {"connect": {"connection": connection, "engine": options.model_dump(include=ENGINE)}}
+        self._is_awaited = False
         command = [str(Path(self.python).expanduser()), BRIDGE]
         try:
             # In a session of its own, Ctrl-C reaches only the trainer, which saves and then closes the pipe.
@@ -65,6 +71,7 @@ class Link:
             raise UsageError(f"env.python={self.python} cannot be run: {error.strerror}.") from error
 
     def ask(self, reset: bool, parameters: list[list[Any]], actions: unity_bridge.Arrays) -> None:
+        self._is_awaited = True
         with contextlib.suppress(OSError):  # `answer` reports a process that has gone.
             unity_bridge.send(self.process.stdin, {**self.first, "reset": reset, "parameters": parameters}, actions)
         self.first = {}
@@ -74,14 +81,15 @@ class Link:
         try:
             reply, arrays = unity_bridge.receive(self.process.stdout)
         except EOFError:
-            raise EnvError(f"The process that drives Unity ended with status {self.process.wait()}.") from None
+            raise Crashed(f"The process that drives Unity ended with status {self.process.wait()}.") from None
+        self._is_awaited = False
         if "error" not in reply:
             return reply["behaviors"], arrays
         error = reply["error"]
         if reply["type"] == "RuntimeError" and ("NaN" in error or "Infinite" in error):
             raise NonFinite(error)
         if reply["connected"]:
-            raise EnvError(f"Unity failed: {reply['type']}: {error}")
+            raise Crashed(f"Unity failed: {reply['type']}: {error}")
         if reply["type"] in ("ModuleNotFoundError", "ImportError", "TypeError"):  # A new protobuf gives the TypeError.
             raise UsageError(
                 f"{self.python} cannot import mlagents_envs ({error.splitlines()[0]}). Set env.python to the Python "
@@ -90,6 +98,10 @@ class Link:
         raise UsageError(f"Could not start unity:{self.path}: {error}")
 
     def close(self) -> None:
+        if self._is_awaited and self.process.poll() is None:  # It may hang, and then would not see the pipe close.
+            with contextlib.suppress(psutil.Error):
+                for process in (*psutil.Process(self.process.pid).children(recursive=True), self.process):
+                    process.kill()
         with contextlib.suppress(OSError):
             self.process.stdin.close()
         self.process.stdout.close()

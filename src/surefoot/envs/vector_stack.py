@@ -124,8 +124,8 @@ class VectorStack:
                 self._inner.close(terminate=True)
             self._inner.closed = True
         if interrupted:
-            abandon(self.env)
+            abandon(self.env.close)
         elif failed:
-            discard(self.env)
+            discard(self.env.close)
         else:
             self.env.close()

@@ -17,7 +17,6 @@ from surefoot.envs.batch import Array, BatchEnv, Failure, Group, Setup
 from surefoot.envs.foreign import Recipe
 from surefoot.envs.lifetimes import CLOSE_SECONDS, next_seed
 from surefoot.envs.matching import differences
-from surefoot.envs.replies import failure_from
 from surefoot.errors import EnvError, SurefootError, UsageError
 
 
@@ -67,17 +66,12 @@ def _answer(env: BatchEnv, command: str, argument: Any) -> Any:
         for group, spaces in zip(env.groups, argument, strict=True):
             group.order_keys(*spaces)
         return None
-    try:
-        if command == "step":
-            for group, action in zip(env.groups, argument, strict=True):
-                group.action[:] = action
-            env.step()
-        else:
-            env.reset(argument)
-    except SurefootError:
-        raise
-    except Exception as error:  # Of a user's own BatchEnv.
-        env.failures += [failure_from(error, env, command, index, command == "reset") for index in range(env.num_envs)]
+    if command == "step":
+        for group, action in zip(env.groups, argument, strict=True):
+            group.action[:] = action
+        env.step()
+    else:
+        env.reset(argument)
     return _news(env)
 
 
