@@ -17,6 +17,8 @@ def test_no_secret_goes_with_the_settings_or_the_command_line(tmp_path, monkeypa
     fake.define_metric = lambda *_, **__: None
     monkeypatch.setitem(sys.modules, "wandb", fake)
     monkeypatch.setattr(sys, "argv", ["train.py", "steps=5", *words])
-    config = Config(source="cartpole", wandb={"project": "tests"}, env={"api_key": "made-up-1", "level": 2})
+    monkeypatch.setenv("PROJECT", "tests")
+    config = Config(source="cartpole", wandb={"project": "${env:PROJECT}"}, env={"api_key": "made-up-1", "level": 2})
     WandBLog(config, tmp_path, "id", pytest.fail)
     assert (sent["config"]["env"], sent["settings"]["x_disable_meta"]) == ({"api_key": "***", "level": 2}, private)
+    assert (sent["project"], sent["config"]["wandb"]["project"]) == ("tests", "${env:PROJECT}")

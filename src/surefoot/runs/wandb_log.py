@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from surefoot.config.layers import as_stored
 from surefoot.config.schema import Config
 from surefoot.config.secrets import masked, secrets_in
+from surefoot.config.variables import expand
 from surefoot.errors import import_extra
 
 
@@ -18,13 +20,14 @@ class WandBLog:
         self._warn, self._run, self._failed = warn, None, False
         with self._harmless():
             wandb = import_extra("wandb", "wandb")
-            given, command = config.model_dump(mode="json"), {"words": sys.argv}
+            given, command = as_stored(config), {"words": sys.argv}
             # W&B's metadata holds the command line as it was typed.
             private = masked(command) != command or any(secret in " ".join(sys.argv) for secret in secrets_in(given))
             # With its console on, W&B would take over the live display.
             settings = wandb.Settings(console="off", silent=True, x_disable_meta=private)
             details = {"id": run_id, "name": folder.resolve().name, "config": masked(given)}
-            self._run = wandb.init(dir=folder, resume="allow", settings=settings, **details, **dict(config.wandb))
+            details |= {name: value and expand(value) for name, value in config.wandb}
+            self._run = wandb.init(dir=str(folder), resume="allow", settings=settings, **details)
             # Its own step may never go back, but a resumed run repeats the steps after its checkpoint.
             self._run.define_metric("*", step_metric="step")
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from surefoot.config.variables import expand
 from surefoot.errors import UsageError, import_extra
 from surefoot.training.scale import processes
 
@@ -39,7 +40,7 @@ def connection(address: str | None, cpus: int) -> Iterator[ModuleType]:
 def _join(address: str) -> ModuleType:
     ray = import_extra("ray", "ray")
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        ray.init(expand(address), logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise UsageError(f"ray.address={address}: no Ray cluster can be joined there. {error}") from None
     return ray
