@@ -1,10 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Python compiles only what it imports, which saves minutes. Without bytecode, each process would start three times slower.
+PIP = -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL = $(BIN)/python $(PIP) --constraint constraints.txt --editable
+FLOORS = $(VENV)/floors
+FLOORS_BIN = $(FLOORS)/$(notdir $(BIN))
+# Dependencies that `make test-floors` takes at their version of constraints.txt, not at their lower bound.
+FLOORS_KEEP ?=
+FLOORS_TESTS = tests/floors tests/config tests/runs tests/tasks/pointnav/test_maps.py \
+	tests/sweeps/test_sweep.py::test_a_search_prunes_and_a_trial_that_survives_is_the_unbroken_run \
+	tests/training/test_audience.py::test_the_real_library_logs_offline_and_a_resumed_run_keeps_its_id \
+	tests/training/selfplay/test_fleet.py::test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process \
+	tests/envs/test_pettingzoo.py::test_a_mask_in_the_observation_is_used_and_players_may_take_turns
 PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint bench gpu-check
+.PHONY: demo test test-slow test-floors venvs lint bench gpu-check
 
 demo: $(VENV)/.core
 	$(BIN)/surefoot train tag minutes=1 --out runs/demo --force
@@ -17,6 +29,11 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(PYTEST) -m slow
+
+test-floors: $(FLOORS)/.ready
+	SUREFOOT_FLOORS_KEEP="$(FLOORS_KEEP)" NUMBA_CACHE_DIR="$(abspath $(FLOORS))/kernels" $(FLOORS_BIN)/python -m pytest $(FLOORS_TESTS)
+
+venvs: $(VENV)/.test $(FLOORS)/.ready
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check
@@ -37,6 +54,12 @@ gpu-check: $(VENV)/.test
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) .
+	touch $@
+
+$(FLOORS)/.ready: pyproject.toml constraints.txt tests/floors/pins.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/floors/pins.py $(FLOORS_KEEP) > $(FLOORS)/pins.txt
+	$(FLOORS_BIN)/python $(PIP) --prefer-binary --constraint $(FLOORS)/pins.txt --editable ".[go,onnx,optuna,pettingzoo,ray,wandb]" pytest
 	touch $@
 
 $(VENV)/rejax/.ready: benchmarks/peers/rejax.txt

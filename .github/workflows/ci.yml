@@ -18,7 +18,7 @@ jobs:
         include:
           - { os: ubuntu-latest, python: "3.10" }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     defaults:
       run:
         shell: bash
@@ -39,3 +39,15 @@ jobs:
       - if: runner.os == 'Linux' && matrix.python == '3.11'
         run: make lint PYTHON=python
       - run: make test test-slow PYTHON=python
+
+  floors:  # The oldest Python, with every dependency at its lower bound, torch too.
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.10"
+      - name: Let tests seal Ray off from the network
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-floors PYTHON=python

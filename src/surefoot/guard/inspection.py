@@ -21,6 +21,8 @@ from surefoot.guard.files import read_tensors
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar", ".zip", ".onnx")
 _PICKLE_START = b"\x80"
+SAFE_TORCH = "2.6"
+"""The first in which `weights_only` cannot be bypassed."""
 
 
 @dataclass
@@ -129,6 +131,8 @@ def _archive_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
 
 
 def _load(source: Path | IO[bytes], path: Path) -> Any:
+    if torch.__version__ < SAFE_TORCH:  # Possible where surefoot was installed with --no-deps, for `watch`.
+        raise UsageError(f"Before torch {SAFE_TORCH}, reading {path} could run code that it holds. Upgrade torch.")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols; a file that cannot be read raises
