@@ -36,7 +36,8 @@ def sealed(*words):
 def running(*words, **options):
     """A process whose output and errors come as one text. Whatever is left of it is killed afterwards."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-    with psutil.Popen(list(map(str, words)), env=os.environ | {"PYTHONPATH": str(ROOT)}, **options) as process:
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with psutil.Popen(list(map(str, words)), env=os.environ | {"PYTHONPATH": path}, **options) as process:
         try:
             yield process
         finally:
