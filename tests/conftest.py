@@ -10,6 +10,7 @@ import torch
 
 from surefoot import cli
 from surefoot.training import sources
+from tests.projects import project  # noqa: F401  # A fixture.
 
 
 def pytest_runtest_setup(item):

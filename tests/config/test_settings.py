@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from surefoot import Config, UsageError
@@ -114,3 +117,19 @@ def test_a_config_object_is_laid_over_its_preset():
 
 def test_every_key_has_help():
     assert [key for key, (_, text) in describe_keys().items() if not text] == []
+
+
+def test_a_schedule_from_below_is_dropped_for_a_longer_run(tmp_path):
+    file = written(tmp_path, "source: cartpole\nsteps: 100\nschedule_steps: 200")
+    found = [
+        settings(file, word).schedule_steps for word in ("seed=1", "steps=200", "steps=201", "minutes=1", "steps=null")
+    ]
+    assert found == [200, 200, None, None, None]
+
+
+def test_a_first_release_run_keeps_no_schedule_that_it_may_outlast(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "promises/stored/format-1/cartpole", tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "config.yaml"
+    assert settings(file, "steps=1e6").schedule_steps is None
+    file.write_text(file.read_text().replace("\nsteps: 96\nminutes: null", "\nsteps: null\nminutes: 60"))
+    assert (settings(file).minutes, settings(file).schedule_steps) == (60, None)

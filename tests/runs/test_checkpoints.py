@@ -59,3 +59,21 @@ def test_a_newer_format_is_refused_not_passed_over(tmp_path):
     file.write_text(json.dumps({**json.loads(file.read_text()), "format": 99}))
     with pytest.raises(UsageError, match="Upgrade"):
         checkpoints.find()
+
+
+def test_any_name_of_a_policy_is_kept_apart(tmp_path):
+    names = ["a", "a/b", "a/w", "/a", "", "a.b", "$tensor", "$$tensor", "$number"]
+    weights = {name: {"w": torch.tensor([index])} for index, name in enumerate(names)}
+    state = {name: {"w": torch.tensor([index])} for index, name in enumerate(names)} | {
+        "a/w": torch.ones(1),
+        "x": 1e999,
+    }
+    Checkpoints(tmp_path).write(1, weights, state, score=1e999)
+    found = Checkpoints(tmp_path).find("best")
+    assert ({name: found.weights(name) for name in names}, found.state()) == (weights, state)
+
+
+def test_the_best_comes_from_the_latest_stage_of_a_curriculum(tmp_path):
+    for step, (stage, score) in enumerate([(0, 9.0), (1, 2.0), (1, 1.0), (2, None)]):
+        Checkpoints(tmp_path).write(step, {}, {}, score=score, stage=stage)
+    assert Checkpoints(tmp_path).find("best").step == 1

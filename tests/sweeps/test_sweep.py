@@ -9,7 +9,8 @@ import surefoot
 from surefoot.sweeps import hosts, job, search
 from surefoot.sweeps.ledger import Ledger
 from tests.processes import COMMAND, assert_gone, finished, posix, running, sealed, wait_until
-from tests.toys import HERE, summary
+from tests.projects import TINY, files_in
+from tests.toys import HERE, Counter, metrics, summary
 
 SMALL = ["num_envs=4", "rollout_steps=16", "network.hidden=[8]", "eval.episodes=2"]
 COUNTER = [f"{HERE}:Counter", "steps=256", *SMALL]
@@ -130,3 +131,53 @@ def test_jobs_run_on_ray_and_save_when_the_sweep_is_stopped(tmp_path):
         output = process.communicate(timeout=60)[0]
     assert (process.returncode, summary(tmp_path / "001-seed0")["status"]) == (130, "interrupted"), output
     assert Ledger.read(tmp_path).trials[0].mean("return", 0) == 6
+
+
+class Snake(Counter):
+    """Reports a `return` of its own. If `flaky`, every other episode is cut before it can report its cost."""
+
+    def __init__(self, length=3, flaky=False):
+        super().__init__(length)
+        self.flaky, self.episodes = flaky, 0
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        self.episodes += truncated
+        costly = self.episodes % 2
+        reward = float("nan") if truncated and costly and self.flaky else reward
+        return observation, reward, terminated, truncated, {"return": -self.length, "cost": costly}
+
+
+def test_an_envs_own_return_does_not_rank_the_trials(command, in_process):
+    words = ["sweep", f"{__file__}:Snake", "steps=0", *SMALL, "env.length=2,3", "--json", "--resume"]
+    assert [trial["mean"] for trial in json.loads(command(*words)[1])["trials"]] == [6, 3]
+    assert [trial["mean"] for trial in json.loads(command(*words, "--metric", "env/return")[1])["trials"]] == [-2, -3]
+    lines = [line.split()[:2] for line in command("eval", "runs/Snake-sweep/001-seed0")[1].splitlines()]
+    assert (["return", "6"] in lines, ["env/return", "-3"] in lines) == (True, True)
+
+
+def test_a_fault_does_not_win_a_sweep(command, in_process):
+    words = [f"{__file__}:Snake", "steps=0", "num_envs=2", "eval.episodes=4", "env.length=40", "env.flaky=true,false"]
+    trials = json.loads(command("sweep", *words, "--metric", "cost", "--minimize", "--json")[1])["trials"]
+    assert [(trial["settings"]["env.flaky"], trial["cut_share"]) for trial in trials] == [(False, 0), (True, 0.5)]
+
+
+def test_a_run_that_pauses_at_a_rung_keeps_the_schedule_of_the_whole(tmp_path):
+    settings = {**TINY, "steps": 128, "threads": 1}
+    for share in search.Optuna.rungs:
+        job.work(f"{HERE}:Counter", settings, tmp_path / "paused", share)
+        assert summary(tmp_path / "paused")["steps"] == 128 * share
+    runs = (tmp_path / "paused", surefoot.train(f"{HERE}:Counter", tmp_path / "whole", **settings))
+    paused, whole = ([row["agent/learning_rate"] for row in metrics(run)] for run in runs)
+    assert paused == whole
+
+
+def test_force_deletes_only_the_files_of_the_sweep_that_is_meant(command, in_process):
+    first, second = (["sweep", *COUNTER[:1], "steps=0", *SMALL, f"env.length={each}"] for each in ("1,2", "3,4"))
+    assert command(*first)[0] == command(*second)[0] == 0
+    Path("runs/Counter-sweep-2/000-seed0/notes.txt").write_text("mine")
+    before = files_in(Path("runs/Counter-sweep"))
+    assert json.loads(command(*second, "--force", "--json")[1])["path"] == str(Path("runs/Counter-sweep-2"))
+    assert files_in(Path("runs/Counter-sweep")) == before
+    assert Path("runs/Counter-sweep-2/000-seed0/notes.txt").read_text() == "mine"
+    assert surefoot.evaluate(surefoot.train("runs/Counter-sweep-2/best.yaml", "best"))["length"] == 4

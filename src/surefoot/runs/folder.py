@@ -146,7 +146,7 @@ class RunFolder:
         """It signs what the settings name, so they must be the user's own, or vetted."""
         values = layers.as_stored(config)
         self._origin, self._secrets = Origin.of(values, self.path), secrets_in(values)
-        write_atomically(self.path / CONFIG, [self._origin.settings.encode()], sync=True)
+        write_atomically(self.path / CONFIG, [self._origin.settings.encode()])
         self._origin.write(self.path)
 
     def incident_log(self, config: Config) -> incidents.IncidentLog:

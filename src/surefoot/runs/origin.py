@@ -63,9 +63,7 @@ class Origin:
             return None
 
     def write(self, folder: Path) -> None:
-        write_atomically(
-            folder / ORIGIN, [json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode(), b"\n"], sync=True
-        )
+        write_atomically(folder / ORIGIN, [json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode(), b"\n"])
 
     def is_yours(self) -> bool:
         return signing.is_signed([self.folders, self.imports], self.signatures)

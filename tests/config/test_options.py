@@ -1,0 +1,79 @@
+"""An env gets the options that were given, whichever command makes it."""
+
+import datetime
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import surefoot
+from surefoot.config import options
+from surefoot.config.text import parse_overrides
+from surefoot.sweeps.space import Space
+from surefoot.training.sources import configure
+from tests.projects import TINY, files_in
+from tests.toys import Counter
+
+OPTIONS = {
+    "numbers": [math.inf, -math.inf, math.nan, 3, 3.0, 10**30, 1e308, True, None],
+    "texts": ["1e3", "no", "2024-01-01", "a.py:b", "\x1b\n", "$tuple"],
+    "keys": {3: 10.0, "3": 1, (0, 1): 2, None: 3, "a.b": {1.5: 4}},
+    "a.b": (1, (2, [3])),
+    "others": [{1, 2}, Path("level.txt"), np.float32([[1, np.inf]]), math.sqrt, Counter],
+}
+
+
+def recording(seen):
+    def make(**given):
+        seen.append(repr(given))
+        given.get("numbers", []).clear()
+        return Counter()
+
+    return make
+
+
+def test_options_come_back_exactly(project):
+    seen = []
+    run = surefoot.train(recording(seen), "run", env=OPTIONS, **TINY)
+    surefoot.evaluate(run)
+    surefoot.resume(run, steps=32)
+    surefoot.train("run/config.yaml", "again")
+    assert set(seen) == {repr(OPTIONS)}
+
+
+def test_a_sweep_keeps_its_values_exactly():
+    choices = Space.parse(["env.x=.inf,{3: 1},1,1.0,true"]).choices["env.x"]
+    envs = [options.for_env(configure("gym:X-v0", {"env.x": each}).env) for each in choices]
+    assert repr([env["x"] for env in envs]) == "[inf, {3: 1}, 1, 1.0, True]"
+
+
+def test_what_cannot_be_stored_is_refused_at_once(project):
+    circle = {}
+    circle["self"] = circle
+    for value in (object(), datetime.date(2024, 1, 1), circle, "x" * 1_000_000):
+        with pytest.raises(surefoot.UsageError, match=r"env|limit"):
+            surefoot.train(Counter, env={"length": value})
+    assert not Path("runs").exists()
+
+
+def test_a_variable_is_read_where_it_is_used_and_never_stored(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("SIMULATOR", "made-up-1234")
+    seen = []
+    run = surefoot.train(recording(seen), "run", **parse_overrides(["env.at=${env:SIMULATOR}/$${env:A}"]), **TINY)
+    assert not any(b"made-up-1234" in content for content in files_in(tmp_path).values())
+    monkeypatch.setenv("SIMULATOR", "other")
+    surefoot.evaluate(run)
+    assert (seen[0], seen[-1]) == ("{'at': 'made-up-1234/${env:A}'}", "{'at': 'other/${env:A}'}")
+    monkeypatch.delenv("SIMULATOR")
+    with pytest.raises(surefoot.UsageError, match="SIMULATOR"):
+        surefoot.evaluate(run)
+
+
+def test_a_preset_keeps_a_variable_too(monkeypatch):
+    monkeypatch.setenv("LENGTH", "7")
+    assert configure("cartpole", {"env.episode_length": "${env:LENGTH}"}).env == {"episode_length": "${env:LENGTH}"}
+
+
+def test_a_policys_name_may_hold_dots():
+    assert list(configure("gym:X-v0", {"policies.red.1.train": False}).policies) == ["red.1"]
