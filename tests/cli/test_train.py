@@ -123,7 +123,7 @@ def test_a_signal_saves_and_exits(number, tmp_path):
 
 @posix
 def test_a_kill_during_a_save_costs_not_one_bit(command, tmp_path):
-    process, killed = started(tmp_path / "killed"), tmp_path / "killed"
+    process, killed = started(tmp_path / "killed", "schedule_steps=1e9"), tmp_path / "killed"
     while True:
         process.send_signal(signal.SIGSTOP)
         time.sleep(0.002)

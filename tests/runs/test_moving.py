@@ -36,8 +36,8 @@ def test_a_copied_project_uses_its_own_files_and_a_run_that_moves_alone_keeps_th
     project({"old/env.py": ENV.format(length=3)})
     surefoot.train("old/env.py:Task", "old/runs/a", **TINY)
     shutil.copytree("old", "copy")
-    project({"copy/env.py": ENV.format(length=2)})
-    assert surefoot.evaluate("copy/runs/a")["length"] == 2
+    project({"copy/env.py": ENV.format(length=12)})
+    assert surefoot.evaluate("copy/runs/a")["length"] == 12
     assert surefoot.evaluate(shutil.move("old/runs/a", "alone"))["length"] == 3
 
 

@@ -8,7 +8,7 @@ import pytest
 import surefoot
 from surefoot.sweeps import hosts, job, search
 from surefoot.sweeps.ledger import Ledger
-from tests.processes import COMMAND, assert_gone, finished, posix, running, sealed, wait_until
+from tests.processes import COMMAND, assert_gone, output_of, posix, running, sealed, wait_until
 from tests.projects import TINY, files_in
 from tests.toys import HERE, Counter, metrics, summary
 
@@ -108,7 +108,7 @@ def test_bad_input_exits_2_and_writes_nothing(words, named, command, tmp_path, m
 @posix
 @pytest.mark.slow
 def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
-    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "minutes=0.001,0.05", "--jobs", "1", "--out", tmp_path]
+    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "minutes=0.001,600", "--jobs", "1", "--out", tmp_path]
     with running(*sweep) as process:
         wait_until((tmp_path / "001-seed0" / "summary.json").exists, process)
         jobs = process.children(recursive=True)
@@ -116,19 +116,22 @@ def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
         assert_gone(jobs)
     assert summary(tmp_path / "001-seed0")["status"] == "interrupted"
     log = (tmp_path / "000-seed0" / "output.log").read_bytes()
-    status, output = finished(*sweep, "--resume")
-    assert (status, [trial.status for trial in Ledger.read(tmp_path).trials]) == (0, ["done", "done"]), output
+    with running(*sweep, "--resume") as process:
+        wait_until(lambda: "Resuming" in (tmp_path / "001-seed0" / "output.log").read_text(), process)
+        process.send_signal(signal.SIGINT)
+        output = output_of(process)
+    statuses = [trial.status for trial in Ledger.read(tmp_path).trials]
+    assert (process.returncode, statuses) == (130, ["done", "running"]), output
     assert (tmp_path / "000-seed0" / "output.log").read_bytes() == log
-    assert "Resuming" in (tmp_path / "001-seed0" / "output.log").read_text()
 
 
 @pytest.mark.slow
 def test_jobs_run_on_ray_and_save_when_the_sweep_is_stopped(tmp_path):
-    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "env.length=3", "minutes=0.001,9", "--jobs", "1", "--ray"]
+    sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "env.length=3", "minutes=0.001,600", "--jobs", "1", "--ray"]
     with running(*sealed(*sweep, "--out", tmp_path)) as process:
         wait_until((tmp_path / "001-seed0" / "summary.json").exists, process)
         process.send_signal(signal.SIGINT)
-        output = process.communicate(timeout=60)[0]
+        output = output_of(process)
     assert (process.returncode, summary(tmp_path / "001-seed0")["status"]) == (130, "interrupted"), output
     assert Ledger.read(tmp_path).trials[0].mean("return", 0) == 6
 

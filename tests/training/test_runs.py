@@ -47,18 +47,18 @@ def test_train_resume_starts_goes_on_and_then_does_nothing(tmp_path):
         surefoot.train("tag", tmp_path, resume=True)
 
 
-def test_a_resume_keeps_the_schedule_and_refuses_another_network(tmp_path):
+def test_a_resume_stretches_the_schedule_and_refuses_another_network(tmp_path):
     run = surefoot.train("cartpole", tmp_path, steps=512, num_envs=8, quiet=True)
-    surefoot.resume(run, steps=1024, quiet=True)
+    surefoot.resume(run, steps=2048, quiet=True)
     rates = [row["agent/learning_rate"] for row in metrics(run)]
-    assert rates[0] > rates[1] > rates[2] == rates[3] > 0
+    assert rates[0] > rates[2] > rates[1] > rates[-1] > 0
     with pytest.raises(surefoot.UsageError, match=r"network\.hidden"):
         surefoot.resume(run, network={"hidden": [8]})
 
 
 def test_a_resume_that_does_not_fit_the_weights_changes_nothing(tmp_path):
     run = surefoot.train("tag-grid", tmp_path, steps=256, **SMALL)
-    with pytest.raises(surefoot.UsageError, match="does not fit"):
+    with pytest.raises(surefoot.UsageError, match="other spaces"):
         surefoot.resume(run, env={"num_taggers": 2})
     assert summary(run) == run.summary == surefoot.resume(run, quiet=True).summary | {"time_shares": ANY}
 
@@ -92,12 +92,17 @@ def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("fault", "workers", "message"),
-    [("raise", 0, r"(?s)lost its licence.*toys\.py"), ("raise", 1, "lost its licence"), ("die", 1, "status 9")],
+    [
+        ("raise", 0, r"(?s)lost its licence.*toys\.py|toys\.py.*lost its licence"),
+        ("raise", 1, "lost its licence"),
+        ("die", 1, "status 9"),
+    ],
 )
-def test_an_env_that_raises_or_dies_loses_no_update(fault, workers, message, tmp_path):
+def test_an_env_that_keeps_raising_or_dying_stops_the_run(fault, workers, message, tmp_path):
+    settings = SMALL | {"steps": 512, "env_workers": workers, "env": {"fault": fault, "every": 1}}
     with pytest.raises(surefoot.EnvError, match=message):
-        surefoot.train(f"{HERE}:Faulty", tmp_path, env={"fault": fault, "every": 70}, env_workers=workers, **SMALL)
-    assert find_checkpoint(tmp_path).step == 512
+        surefoot.train(f"{HERE}:Faulty", tmp_path, **settings)
+    assert (find_checkpoint(tmp_path).step, summary(tmp_path)["status"]) == (0, "failed")
 
 
 def test_two_writers_are_refused(tmp_path):

@@ -10,10 +10,11 @@ from surefoot.errors import did_you_mean
 SWITCHING = "docs/switching.md"
 _NO_OFF_POLICY = "nothing: it belongs to off-policy algorithms, which surefoot lacks"
 _IN_PLACE_OF = {
-    "n_steps num_steps horizon_length rollout_fragment_length": "rollout_steps",
+    "n_steps num_steps horizon_length rollouts rollout_fragment_length": "rollout_steps",
     "n_envs num_environments num_actors": "num_envs",
     "total_timesteps n_timesteps timesteps total_steps total_num_steps num_timesteps": "steps",
-    "n_epochs update_epochs ppo_epoch ppo_epochs num_epochs num_sgd_iter mini_epochs": "algorithm.epochs",
+    "n_epochs update_epochs ppo_epoch ppo_epochs": "algorithm.epochs",
+    "num_epochs num_sgd_iter mini_epochs learning_epochs": "algorithm.epochs",
     "num_minibatches n_minibatches nminibatches num_mini_batch mini_batches": "algorithm.minibatches",
     "batch_size minibatch_size mini_batch_size sgd_minibatch_size": (
         "algorithm.minibatches, which is num_envs * rollout_steps / the size of a minibatch"
@@ -24,10 +25,11 @@ _IN_PLACE_OF = {
     "anneal_lr lr_schedule": "algorithm.decay.learning_rate, the share that is left at the end: 1 keeps it constant",
     "ent_coef entropy_coeff": "algorithm.entropy_coef",
     "vf_coef vf_loss_coeff value_loss_coef": "algorithm.value_coef",
-    "clip_coef clip_param cliprange": "algorithm.clip_range",
+    "clip_coef clip_param cliprange e_clip ratio_clip": "algorithm.clip_range",
     "clip_vloss clip_range_vf": "algorithm.clip_value=true, which clips the value by algorithm.clip_range",
     "norm_adv normalize_advantage": "algorithm.normalize_advantages",
     "lam lambda": "algorithm.gae_lambda",
+    "tau": "algorithm.gae_lambda if it is GAE's. surefoot lacks the off-policy algorithms that have a target network",
     "discount discount_factor": "algorithm.gamma",
     "algo": "algorithm.name",
     "policy_kwargs": "network.hidden for net_arch, network.activation, network.log_std and network.encoder",
@@ -62,7 +64,7 @@ _IN_PLACE_OF = {
     "reset_num_timesteps": "`surefoot resume`, which keeps the count, or init_from, which starts it again",
     "use_sde sde_sample_freq": "nothing: surefoot lacks gSDE. network.log_std sets the first noise",
     "ortho_init stats_window_size": "nothing: it is fixed",
-    "buffer_size learning_starts tau train_freq gradient_steps target_update_interval": _NO_OFF_POLICY,
+    "buffer_size learning_starts train_freq gradient_steps target_update_interval": _NO_OFF_POLICY,
     "exploration_fraction exploration_final_eps target_network_frequency train_frequency": _NO_OFF_POLICY,
 }
 _OPTIONS = {name: here for names, here in _IN_PLACE_OF.items() for name in names.split()}

@@ -13,7 +13,7 @@ from surefoot.runs.display import number, printable
 from surefoot.sweeps.hosts import POLL_SECONDS, Here, OnRay, Order
 from surefoot.sweeps.ledger import Ledger, Outcome, Trial
 from surefoot.sweeps.search import Goal, Grid, Optuna
-from surefoot.training.signals import stop_requests
+from surefoot.sweeps.signals import stop_requests
 
 
 @dataclass

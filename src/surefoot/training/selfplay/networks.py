@@ -3,7 +3,8 @@
 from surefoot.config.schema import Config
 from surefoot.envs.game import Game, plane_shape
 from surefoot.errors import UsageError
-from surefoot.policy.board import BoardBlueprint, BoardNetwork
+from surefoot.policy.board import SIZE_SETTINGS, BoardBlueprint, BoardNetwork
+from surefoot.policy.size import COPIES_TO_TRAIN, require_room
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
 from surefoot.training.roster import copy_weights
 
@@ -22,7 +23,9 @@ def _blueprint(game: Game, blocks: int, channels: int) -> BoardBlueprint:
 
 def build_network(game: Game, config: Config, resumed: Checkpoint | None) -> BoardNetwork:
     """With the weights of the checkpoint that is resumed, or else of `init_from`, or else new ones."""
-    network = BoardNetwork(_blueprint(game, config.network.blocks, config.network.channels))
+    blueprint = _blueprint(game, config.network.blocks, config.network.channels)
+    require_room(blueprint.weights, COPIES_TO_TRAIN, SIZE_SETTINGS, config.device)
+    network = BoardNetwork(blueprint)
     if resumed:
         if BoardBlueprint(**resumed.record["board"]) != network.blueprint:
             raise UsageError("The board cannot change on resume. Give another --out, with init_from for the weights.")
