@@ -2,49 +2,77 @@
 
 A cut hides the outcome of the last decision, so a risky action would be judged only by the times that it went well.
 The decisions before a fault therefore have a price taken off their advantage. No fixed price would do: it must outweigh
-whatever the risk earns, and where faults come by chance it is pure noise. So it is a Lagrange multiplier, which rises
-until an update makes those decisions less likely, and falls again when it does (Tessler et al. 2019).
+whatever the risk earns, and where faults come by chance it is pure noise. So it works like a Lagrange multiplier on the
+rate of faults: it rises while there is evidence that the policy favours those decisions, and falls otherwise.
 """
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from surefoot.algorithms.losses import bounded_log_ratio
+from surefoot.policy.actions import Distribution
 from surefoot.policy.network import Policy
-from surefoot.training.batches import Batch
+from surefoot.training.batches import BLAME_DECAY, Batch
 from surefoot.training.scale.ranks import Ranks
 
 FIRST_PRICE, LEAST_PRICE, HIGHEST_PRICE = 4.0, 1.0, 1000.0
 """In standard deviations of the advantage."""
-RISE, DRIFT, FALL = 3.0, 1.3, 0.8
-"""Factors on the price after an update that made faults likelier, left them as they were, or made them rarer."""
+RISE, FALL = 3.0, 0.9
+SIGNIFICANT = 2.2
+"""Standard errors."""
+MEMORY = 0.8
+"""The share of the evidence that is kept from one update with faults to the next."""
+DELAYS = (0, 1, 3, 7, 15, 31)
+"""Decisions are judged in ranges of how long before the fault they came, or the guilty would be lost among the rest."""
 ROWS_AT_A_TIME = 16_384
-HI, LO = 1, -0.5
+
+Measure = Callable[[Distribution, Batch], Tensor]
+"""A number [B] for each decision, whose mean is 0 for decisions that are picked by chance."""
 
 
-def _ratio_sums(policy: Policy, batch: Batch) -> Tensor:
-    """The sum, and the sum of squares, of how much likelier each decision has become, weighted by its blame."""
-    distribution, _ = policy.act(batch.inputs())
-    change = bounded_log_ratio(distribution.log_prob(batch["action"]), batch["log_prob"]).expm1()
-    weighted = torch.where(batch["valid"], batch["blame"] * change, 0.0)
-    return torch.stack([weighted.sum(), weighted.square().sum()])
+def favour(distribution: Distribution, batch: Batch) -> Tensor:
+    """Before an update: how much likelier each action was than the policy's typical one."""
+    return batch["log_prob"] + distribution.entropy()
 
 
-@torch.no_grad()
-def next_price(price: float, policy: Policy, batch: Batch, ranks: Ranks) -> float:
-    """The price after `policy` has been updated on `batch`.
+def gain(distribution: Distribution, batch: Batch) -> Tensor:
+    """After an update: by what share each action has become likelier."""
+    return bounded_log_ratio(distribution.log_prob(batch["action"]), batch["log_prob"]).expm1()
 
-    The mean probability ratio of the decisions that led to faults estimates how the rate of faults has changed. It is
-    1 if the agent has no say in them, so it is judged by its standard error.
-    """
-    blame = batch.fields["blame"]
-    blamed = (blame > 0).any(2).any(0).nonzero()[:, 0]
-    sums = torch.zeros(2, device=blame.device)
-    for units in blamed.split(max(1, ROWS_AT_A_TIME // (blame.shape[0] * blame.shape[2]))) if len(blamed) else ():
-        sums += _ratio_sums(policy, batch.take(units))
-    change, squares = ranks.total(sums).tolist()
-    if not squares > 0:
-        return price
-    standard_errors = change / squares**0.5
-    factor = RISE if standard_errors > HI else DRIFT if standard_errors > LO else FALL
-    return min(max(price * factor, LEAST_PRICE), HIGHEST_PRICE)
+
+@dataclass
+class FaultPrice:
+    """The fields are JSON values."""
+
+    price: float = FIRST_PRICE
+    evidence: dict[str, list[list[float]]] = field(default_factory=dict)
+    """For each measure and each range of delays: a sum, and the variance that it would have by chance."""
+
+    @torch.no_grad()
+    def weigh(self, measure: Measure, policy: Policy, batch: Batch, ranks: Ranks) -> None:
+        """Add what `measure` says of the decisions that came before faults."""
+        blame = batch.fields["blame"]
+        units_at_a_time = max(1, ROWS_AT_A_TIME // (blame.shape[0] * blame.shape[2]))
+        wanted = (blame > 0).any(2).any(0)
+        wanted[:: math.ceil(batch.units / units_at_a_time)] = True  # These show how the measure varies by chance.
+        parts = [batch.take(units) for units in wanted.nonzero()[:, 0].split(units_at_a_time)]
+        values = torch.cat([measure(policy.act(part.inputs())[0], part)[part["valid"]] for part in parts])
+        delay = torch.cat([part["blame"][part["valid"]] for part in parts]).log() / math.log(BLAME_DECAY)
+        chosen = torch.stack([(delay.round() >= first) & (delay.round() < end) for first, end in pairwise(DELAYS)])
+        chosen = chosen.float()
+        # A few samples of a skewed measure understate its variance, and would often seem significant.
+        variances = torch.maximum(chosen @ values.square(), chosen.sum(1) * values.square().sum() / max(len(values), 1))
+        sums = ranks.total(torch.stack([chosen @ values, variances], 1)).cpu()
+        earlier = torch.tensor(self.evidence.get(measure.__name__, 0.0)) * torch.tensor([MEMORY, MEMORY**2])
+        if sums.isfinite().all():  # The update is about to be skipped otherwise.
+            self.evidence[measure.__name__] = (earlier + sums).tolist()
+
+    def adjust(self) -> None:
+        pairs = [pair for each in self.evidence.values() for pair in each]
+        is_favoured = any(total > SIGNIFICANT * math.sqrt(variance) for total, variance in pairs)
+        self.price = min(max(self.price * (RISE if is_favoured else FALL), LEAST_PRICE), HIGHEST_PRICE)

@@ -231,7 +231,7 @@ class OnPolicy:
         anchor, pull = self.phases.pull(name, step) if self.phases else (None, 0.0)
         compact = not learner.uses_graphs
         has_price = experience.episodes.cut.any() and self._config.guard.fault_reward is None and self._phase != WARM_UP
-        price = self.supervisors[name].fault_price if has_price else 0.0
+        price = self.supervisors[name].fault_price.price if has_price else 0.0
         batch = make_batch(rollouts, experience.log, learner.policy, algorithm, compact, anchor, self._ranks, price)
         if self._phase == WARM_UP:
             del batch.fields["advantage"]

@@ -16,7 +16,7 @@ from surefoot.runs import trees
 from surefoot.training.adam import FlatAdam
 from surefoot.training.batches import Batch
 from surefoot.training.devices import random_state, set_random_state
-from surefoot.training.fault_price import FIRST_PRICE, next_price
+from surefoot.training.fault_price import FaultPrice, favour, gain
 from surefoot.training.faults import Reporter
 from surefoot.training.learner import BadGradient, Learner
 from surefoot.training.replay import trace_update
@@ -211,7 +211,7 @@ class Supervisor(UpdateGuard):
     def __init__(self, name: str, learner: Learner, config: Config, reporter: Reporter, ranks: Ranks = ALONE) -> None:
         super().__init__(name, learner, config, reporter, ranks)
         self._collapse = Collapse()
-        self.fault_price = FIRST_PRICE
+        self.fault_price = FaultPrice()
 
     def learn(self, batch: Batch, rollouts: list[Rollout], at: Position) -> dict[str, float]:
         def diagnose(minibatch: Batch) -> Incident:
@@ -222,10 +222,14 @@ class Supervisor(UpdateGuard):
             traced = ranks.gather(trace_update(self.learner, minibatch, self._config.algorithm) if ours else None)
             return ranks.located(next(filter(None, traced)), culprits)
 
+        price, policy, has_faults = self.fault_price, self.learner.policy, "blame" in batch.fields
+        if has_faults:
+            price.weigh(favour, policy, batch, self._ranks)
         metrics = self.attempt(batch, at, diagnose, lambda: self.learner.update_normalisers(rollouts))
-        if metrics and "blame" in batch.fields:
-            metrics["fault_price"] = self.fault_price
-            self.fault_price = next_price(self.fault_price, self.learner.policy, batch, self._ranks)
+        if metrics and has_faults:
+            metrics["fault_price"] = price.price
+            price.weigh(gain, policy, batch, self._ranks)
+            price.adjust()
         return metrics
 
     def watch_trends(self, metrics: dict[str, float], episode_return: float | None) -> None:
@@ -240,9 +244,9 @@ class Supervisor(UpdateGuard):
             self._reporter.warn("policy-collapse", message)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"collapse": asdict(self._collapse), "fault_price": self.fault_price}
+        return super().state_dict() | {"collapse": asdict(self._collapse), "fault_price": asdict(self.fault_price)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._collapse = Collapse(**state["collapse"])
-        self.fault_price = state.get("fault_price", FIRST_PRICE)
+        self.fault_price = FaultPrice(**state.get("fault_price", {}))
