@@ -100,6 +100,28 @@ def test_faults_in_a_vector_env_are_survived(make, tmp_path):
     assert 0 < run.summary["cut_episodes"] < run.summary["episodes"]
 
 
+class Refusing(gym.vector.VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        assert options is None
+        return self.env.reset(seed=seed)
+
+
+class Forgetting(gym.vector.VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed)
+
+
+@pytest.mark.parametrize(("wrapper", "acts"), [(Refusing, False), (Forgetting, True)])
+def test_resetting_one_env_leaves_the_others_whatever_the_wrapper(wrapper, acts):
+    env = small_env(lambda: wrapper(SyncVectorEnv([Counter] * 2)))
+    env.reset()
+    env.step()
+    env.reset(np.array([True, False]))
+    assert env.agent.acting[:, 0].tolist() == [acts, True]
+    env.step()
+    assert (env.agent.observation[1, 0, 0], env.failures) == (2, [])
+
+
 def test_one_env_returned_twice_is_refused():
     env = Counter()
     with pytest.raises(surefoot.UsageError, match="same env twice"):

@@ -146,7 +146,7 @@ class GymVectorEnv(BatchEnv):
             array[mask] = 0
         if self._resets_alone and under_way.any():
             try:
-                reply = self.env.reset(options={"reset_mask": under_way.copy()})
+                reply = self._stack.reset_some(under_way)
             except Exception as error:
                 if isinstance(error, Relayed | EnvError) or self._stack.mode == AutoresetMode.DISABLED:
                     raise

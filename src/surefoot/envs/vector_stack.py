@@ -34,6 +34,7 @@ class VectorStack:
         """By env, on its latest reply."""
         self.final_notes: dict[int, Note] = {}
         """In SAME_STEP mode, on the reply that ended its episode."""
+        self._resetting: np.ndarray | None = None
         self._claim = Claim()
         try:
             self._claim.take([env, *(self._inner.envs if isinstance(self._inner, SyncVectorEnv) else ())])
@@ -59,7 +60,7 @@ class VectorStack:
             if "step" not in vars(self._inner):
                 vars(self._inner).update(plain_step=self._inner.step, plain_reset=self._inner.reset)
             self._inner.step = lambda actions: self._keeping_notes(self._inner.plain_step(actions))
-            self._inner.reset = lambda **arguments: self._keeping_notes(self._inner.plain_reset(**arguments))
+            self._inner.reset = self._reset_inner
             return self._ask("begin", isinstance(self._inner, AsyncVectorEnv))
         for statistics, wrapper in ("obs_rms", "NormalizeObservation"), ("return_rms", "NormalizeReward"):
             if any(self._have(statistics)):
@@ -68,6 +69,18 @@ class VectorStack:
                     "saved. Make the AsyncVectorEnv in the function that you give as the source."
                 )
         return []
+
+    def reset_some(self, mask: np.ndarray) -> Any:
+        self._resetting = mask
+        try:
+            return self.env.reset(options={"reset_mask": mask.copy()})
+        finally:
+            self._resetting = None
+
+    def _reset_inner(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        if self._resetting is not None:  # A wrapper that drops the options would have all episodes start again.
+            options = {**(options or {}), "reset_mask": self._resetting.copy()}
+        return self._keeping_notes(self._inner.plain_reset(seed=seed, options=options))
 
     def _keeping_notes(self, reply: Any) -> Any:
         """Takes them out of `info` before any of the user's wrappers sees it."""
