@@ -106,3 +106,26 @@ def test_a_bad_curriculum_is_refused_before_anything_is_written(tmp_path, source
     with pytest.raises(surefoot.UsageError, match=reason):
         surefoot.train(source, tmp_path / "run", steps=UPDATE, curriculum=curriculum, **SHORT)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("value", [3, 2.5, True, "hard"])
+def test_a_lesson_holds_from_the_first_episode_and_keeps_its_type(tmp_path, value):
+    seen = []
+
+    class Noting(Wage):
+        level = None
+
+        def reset(self, **options):
+            seen.append(self.level)
+            return super().reset(**options)
+
+    surefoot.train(Noting, tmp_path, steps=UPDATE, curriculum={"level": value}, **SHORT)
+    assert {(type(each), each) for each in seen} == {(type(value), value)}
+
+
+def test_evaluation_best_and_the_target_go_by_the_latest_lesson(tmp_path):
+    lessons = [{"value": 9, "until": {"threshold": 0, "episodes": 120}}, 2]
+    settings = {"curriculum.wage": lessons, "checkpoint.every_seconds": 0, **SHORT}
+    run = surefoot.train(Wage, tmp_path, steps=32 * UPDATE, target_return=5, **settings)
+    assert (run.summary["steps"], run.summary["return"]) == (32 * UPDATE, 2)
+    assert find_checkpoint(run, "best").record["score"] == surefoot.evaluate(run, episodes=2)["return"] == 2
