@@ -1,7 +1,6 @@
 """Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns; or a `Game`."""
 
 import contextlib
-import copy
 import functools
 import inspect
 import sys
@@ -13,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from surefoot.config import references
+from surefoot.config.options import for_env
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.game import Game, GameFound, require_usable
 from surefoot.envs.gym import GymEnvs
@@ -34,8 +34,7 @@ def _wrapper(entry: Any) -> Callable[[Any], Any]:
     if ":" not in name:
         module, _, name = name.rpartition(".")
         name = f"{module or 'gymnasium.wrappers'}:{name}"
-    wrap = references.resolve(name, "env.wrappers")
-    return lambda env: wrap(env, **copy.deepcopy(arguments or {}))
+    return functools.partial(references.resolve(name, "env.wrappers"), **arguments or {})
 
 
 def _is_parallel_env(env: Any) -> bool:
@@ -49,6 +48,7 @@ class Recipe:
 
     source: str
     options: dict[str, Any]
+    """As they are stored. Each env gets a copy of its own."""
     handed_over: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """The callables among the names above that came from Python, for a worker that could not find them."""
 
@@ -104,12 +104,9 @@ class Recipe:
             return GymEnvs(env, make, seeds)
         from surefoot.envs.pettingzoo import PettingZooEnvs
 
-        return PettingZooEnvs(env, make, seeds, self.options.get("teams"), setup.needs_state)
+        return PettingZooEnvs(env, make, seeds, for_env(self.options).get("teams"), setup.needs_state)
 
     def _maker(self, setup: Setup, seed: int) -> Callable[[], Any]:
-        arguments = {key: value for key, value in self.options.items() if key != "teams"}
-        listed = arguments.pop("wrappers", None) or []
-        wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list) else [listed])]
         function: Callable[..., Any]
         offered: dict[str, Any] = {}
         if self.source.startswith("gym:"):
@@ -122,8 +119,11 @@ class Recipe:
                 offered = {name: value for name, value in known.items() if name in wanted}
 
         def make() -> Any:
+            arguments = {key: value for key, value in for_env(self.options).items() if key != "teams"}
+            listed = arguments.pop("wrappers", None) or []
+            wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list | tuple) else [listed])]
             with watching_async_envs():
-                env = function(**offered | copy.deepcopy(arguments))
+                env = function(**offered | arguments)
             if "seed" in offered:
                 offered["seed"] = next_seed(offered["seed"])
             return functools.reduce(lambda inner, wrap: wrap(inner), wrappers, env)

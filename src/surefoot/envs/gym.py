@@ -22,7 +22,7 @@ from surefoot.envs.values import LARGEST, Malformed, as_flag
 from surefoot.envs.wrappers import mask_holder, offered_mask, picture_of, seed_spaces
 from surefoot.errors import UsageError
 
-_FLOATS = (float, np.float32)
+_FLOATS: Any = (float, np.float32)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -180,7 +180,8 @@ class GymEnvs(BatchEnv):
 
     def _step(self) -> bool:
         """Whether any episode ended. The usual reply is checked and stored here, without a call."""
-        rewards, vectors, suspects = [0.0] * self.num_envs, self.agent.observation[:, 0], self._suspects
+        rewards: list[Any] = [0.0] * self.num_envs
+        vectors, suspects = self.agent.observation[:, 0], self._suspects
         shape = None if self.agent.masked or self._has_mask_methods else self._vector_shape
         any_ended = False
         self.terminated.fill(False)

@@ -22,7 +22,8 @@ from surefoot.errors import EnvError
 
 
 def _rows(value: Any) -> int:
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else 0
+    has_rows = isinstance(value, list | tuple) or (hasattr(value, "ndim") and value.ndim > 0)
+    return len(value) if has_rows else 0
 
 
 def _info_of(info: Any, index: int) -> dict[Any, Any]:

@@ -85,8 +85,7 @@ def _convert(graph: Any, examples: Examples) -> bytes:
     batched = [name for name, value in (inputs | outputs).items() if len(value) == TRACED_ROWS]
     options |= {"dynamic_axes": {name: {0: "batch"} for name in batched}, "opset_version": min(graph.opset, 17)}
     file: Any = io.BytesIO()
-    options |= {"dynamo": False} if torch.__version__ >= "2.5" else {}
-    torch.onnx.export(graph, tensors, file, **options)
+    torch.onnx.export(graph, tensors, file, dynamo=False, **options)
     model = import_extra("onnx", "onnx").load_from_string(file.getvalue())
     for node in model.graph.node:  # It writes `movedim`'s negative axes as they are, which ONNX forbids.
         for order in (attribute.ints for attribute in node.attribute if attribute.name == "perm"):

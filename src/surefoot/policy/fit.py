@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from surefoot.config import references
 from surefoot.envs.matching import differences
 from surefoot.envs.spaces import ObservationLayout
 from surefoot.errors import UsageError
@@ -31,7 +32,7 @@ def network_differences(stored: Blueprint, wanted: Blueprint) -> Iterator[str]:
     unused |= set() if len(_shapes(wanted)) > 1 and not wanted.network.encoder else {"vision"}
     for key, here in wanted.network:
         there = getattr(stored.network, key)
-        same = there == here
+        same = references.same_code(there, here) if key == "encoder" else there == here
         if not same and key not in unused:
             yield f"network.{key} is {there} there and {here} here"
     if stored.critic != wanted.critic:

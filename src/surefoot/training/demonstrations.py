@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from surefoot.config import variables
 from surefoot.config.schema import Imitation
 from surefoot.envs.batch import Array, BatchEnv, Demonstrations, Group
 from surefoot.envs.replies import raise_failures
@@ -27,7 +28,7 @@ _PACKING = archives.Packing(ratio=200, harmless_bytes=256_000_000)
 def gather(env: BatchEnv, groups: list[Group], settings: Imitation) -> Demonstrations:
     """For the policy that plays `groups`, which have the same spaces."""
     if settings.demonstrations not in ("task", "scripted"):
-        return read_file(Path(settings.demonstrations), groups[0])
+        return read_file(Path(variables.expand(settings.demonstrations)), groups[0])
     recorded = env.demonstrations(groups[0]) if settings.demonstrations == "task" else None
     return recorded or record_script(env, groups, settings.scripted_steps)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,6 +12,7 @@ import torch
 from surefoot import tasks
 from surefoot.config import layers
 from surefoot.config.fields import validate
+from surefoot.config.options import as_json, for_env
 from surefoot.config.schema import Config, PolicySettings
 from surefoot.envs.batch import BatchEnv, Group
 from surefoot.envs.intake import AdaptedGroup
@@ -73,7 +75,7 @@ def _stored_blueprint(checkpoint: Checkpoint, name: str) -> Blueprint:
 
 def _plays_other_env(checkpoint: Checkpoint, config: Config) -> bool:
     """Whether the user has asked for other env options than the run had, which may well come with other bounds."""
-    return checkpoint.record["state"]["env"]["env"] != config.model_dump(mode="json")["env"]
+    return checkpoint.record["state"]["env"]["env"] != as_json(config.env)
 
 
 def _require_spaces(stored: Blueprint, group: Group, checkpoint: Checkpoint, any_bounds: bool) -> None:
@@ -85,7 +87,8 @@ def _require_spaces(stored: Blueprint, group: Group, checkpoint: Checkpoint, any
         only_bounds = not any(fit.space_differences(stored, wanted, any_bounds=True))
         advice = f" A new run with init_from={checkpoint.path} takes other bounds." if only_bounds else ""
         raise UsageError(
-            f"The policy in {checkpoint.path} has other spaces than {group.name}: {'; '.join(found)}.{advice}"
+            f"The policy in {checkpoint.path} does not fit. It has other spaces than {group.name}: "
+            f"{'; '.join(found)}.{advice}"
         )
     group.order_keys(stored.observation_space, stored.action_space)
 
@@ -220,4 +223,6 @@ def _conversations(stored: dict[str, Any], /, **options: Any) -> Any:
     kind = tasks.env_class(stored["source"]) if stored["source"] in tasks.presets() else None
     if kind is None or not hasattr(kind, "conversations"):
         raise UsageError(f"{stored['source']} has no conversations. Give act() an observation.")
-    return kind.conversations(validate(kind.Options, stored["env"] | layers.layer(options), "env."))
+    given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
+    merged = for_env(stored["env"] | layers.nest({"env": given})["env"])
+    return kind.conversations(validate(kind.Options, merged, "env."))

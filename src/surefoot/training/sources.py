@@ -138,7 +138,7 @@ def _recipe(config: Config) -> Recipe:
     source = variables.expand(config.source)
     for module in paths.modules_in({"source": source}):
         modules.offer(module, Path.cwd())
-    return Recipe(source, options.for_env(config.env), references.handed_over_in([config.source, config.env]))
+    return Recipe(source, config.env, references.handed_over_in([config.source, config.env]))
 
 
 def own_game(config: Config) -> Game | None:
