@@ -1,5 +1,6 @@
 """Tells which names and which parts of a text look like secrets. This needs only the standard library."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -69,13 +70,22 @@ def is_reference(text: str) -> bool:
     return bool(_REFERENCE.fullmatch(text.removeprefix("Bearer ").removeprefix("Basic ").removeprefix("Token ")))
 
 
+@functools.lru_cache(maxsize=1024)
+def _may_be_secret(name: str) -> bool:
+    return is_secret(name, "1" * LONG_ENOUGH)
+
+
 def _spans(text: str, code: bool) -> Iterator[tuple[int, int]]:
     for shape in _SHAPES:
         yield from (found.span(1) for found in shape.finditer(text))
+    read_up_to = 0  # No value is read twice, or a long `key=key=key=...` would take minutes.
     for named in _NAMED.finditer(text):
         name, flag = named["name"], named["name"].startswith("-")
-        if (named["sign"].isspace() and not flag) or not (value := _VALUE.match(text, named.end())):
+        if named.end() < read_up_to or (named["sign"].isspace() and not flag) or not _may_be_secret(name):
             continue
+        if not (value := _VALUE.match(text, named.end())):
+            continue
+        read_up_to = value.end()
         quoted, in_url = bool(value[1]), text[named.start() - 1 : named.start()] in ("?", "&")
         group = 2 if quoted else 3
         is_variable = code and not (quoted or flag or in_url)  # as in `token = logits.argmax()`
