@@ -165,3 +165,14 @@ def test_a_level_is_trusted_once_three_episodes_agree_on_it(sizes, are_common, t
         level.hear({str(episode): size}, 1.0, are_common)
         level.hear({str(episode): size}, 1.0, are_common)
     assert level.size == trusted
+
+
+def test_a_feature_with_a_long_tail_of_small_numbers_is_taken_as_it_comes(tmp_path):
+    def nearness(env, step, observation, reward):
+        observation[1] = np.exp(-env.np_random.uniform(0, 300))
+        return observation, reward
+
+    run = train(tmp_path, nearness, updates=20)
+    deviation = find_checkpoint(run).weights("agent")["normaliser.variance"][1].sqrt().item()
+    assert deviation == pytest.approx(600**-0.5, rel=0.4)
+    assert incidents(run) == []

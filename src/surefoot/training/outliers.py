@@ -164,7 +164,8 @@ class Screen:
         common = np.quantile(sound[sound > 0], 1 - RARE) if sound.any() else 0.0
         if 2 * (sizes > bound).sum() > acting.sum():
             common = math.inf
-        bound = max(bound, MARGIN * min(level.size, float(common)))
+        # Numbers near 1 need no share: a feature such as exp(-distance) says most in its rare large values.
+        bound = max(bound, MARGIN * min(level.size, max(float(common), 1.0)))
         if sizes.max() > max(bound, MARGIN * level.size, HUGE * max(deviation, 1.0)):
             self._tell(name, values, sizes, deviation, "Kept it out of the normaliser.", around=centre)
         return sizes > bound
