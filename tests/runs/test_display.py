@@ -44,6 +44,7 @@ def either_way(request, monkeypatch):
 def test_an_envs_figures_never_take_the_place_of_ours(capsys, either_way):
     theirs = {f"env/{name}": 77 for name in ("return", "eval/return", "entropy", "a/elo", *"abcdefgh")}
     text = shown(capsys, Status(theirs | ROW | {"eval/return": 5, "eval/entropy": 1}, None, None, {}))
+    assert "entropy 1" not in text
     assert "return 12.5  eval/return 5  env/return 77  env/eval/return 77  env/entropy 77  env/a/elo 77  a 77" in text
 
 

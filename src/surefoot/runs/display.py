@@ -20,6 +20,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 _LOSSES = ("entropy", "kl", "explained_variance", "learning_rate")
 _OUR_SCORES = ("return", "length", "eval/return")
 _OUR_WORDS = (*_OUR_SCORES, *_LOSSES, "step", "elo")
+_THE_ENVS = ("env/", "eval/", "curriculum/")
+"""Under these headings, the env or the user names the figures."""
 _OUR_LABELS = ("progress", "episodes", "return", "time", "incidents")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 MAX_ENV_SCORES, MAX_NAME = 6, 60
@@ -56,7 +58,7 @@ def printable(text: str) -> str:
 
 def is_rating(metric: str) -> bool:
     """Whether this is an Elo of ours. An env or a curriculum may have a number of that name too."""
-    return metric.endswith("/elo") and not metric.startswith(("env/", "eval/", "curriculum/"))
+    return metric.endswith("/elo") and not metric.startswith(_THE_ENVS)
 
 
 def _name(text: str) -> str:
@@ -148,7 +150,7 @@ class Display:
     def _policy_lines(self, row: dict[str, Any]) -> dict[str, str]:
         lines = {}
         for policy in (key.removesuffix("/entropy") for key in row if key.endswith("/entropy")):
-            if f"{policy}/learning_rate" in row:  # An env's own `entropy` has none beside it.
+            if not f"{policy}/".startswith(_THE_ENVS):
                 losses = {name: row[f"{policy}/{name}"] for name in _LOSSES if f"{policy}/{name}" in row}
                 lines[f"policy {policy}" if policy in _OUR_LABELS else _name(policy)] = "  ".join(self._pairs(losses))
         return lines

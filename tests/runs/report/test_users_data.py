@@ -47,7 +47,7 @@ def test_an_envs_figures_neither_pass_for_ours_nor_crowd_them_out(tmp_path):
 @pytest.mark.parametrize("values", [(1e-300, 1e300), (-1e300, 1e300), (1e-323, 1e-323), (10**30, 10**400)])
 def test_any_number_and_any_name_can_be_shown(tmp_path, values):
     rows = [
-        {"step": 10**30 + step, "seconds": value, "return": value, "env/\x1b[2J\0": 1}
+        {"step": 10**30 + step, "seconds": value, "return": value, "env/\x1b[2J\0\udc80": 1}
         for step, value in enumerate(values)
     ]
     html = page([read_run(folder(tmp_path / "run", rows, {"return": values[1]}, size=values[1]))], None)

@@ -168,8 +168,9 @@ def _read_metrics(run: RunRecord) -> None:
 
 def _parse(line: str) -> dict[str, Any] | None:
     try:
-        row = from_json(line)
-    except ValueError:
+        # The quicker reader refuses the half characters that stand for a name's bytes which are not UTF-8.
+        row = json.loads(line) if "\\ud" in line else from_json(line)
+    except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) and is_number(row.get("step")) else None
 
