@@ -30,6 +30,7 @@ def python(*arguments, cwd=ROOT, **variables):
     return result.stdout.decode()
 
 
+@pytest.mark.slow
 def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
     python("-c", SIMULATE, tmp_path, NUMBA_ENABLE_CUDASIM="1")
     for preset in COMPILED:
@@ -37,7 +38,7 @@ def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "preset", [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("cartpole", "tag"))) for name in COMPILED]
+    "preset", [pytest.param(name, marks=[pytest.mark.slow] * (name != "cartpole")) for name in COMPILED]
 )
 def test_kernels_compile_to_ptx(preset, monkeypatch):
     from numba.cuda.cudadrv import nvvm

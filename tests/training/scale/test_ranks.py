@@ -72,7 +72,7 @@ def test_all_ranks_roll_back_and_stop_together(tmp_path):
 @pytest.mark.slow
 def test_an_error_on_another_rank_is_told_by_the_first(tmp_path):
     with pytest.raises(surefoot.EnvError, match=r"(?s)Rank 1: .*lost its licence.*surefoot resume"):
-        surefoot.train(troubles.faulty_on_rank_1, tmp_path, env={"fault": "raise"}, **TWO)
+        surefoot.train(troubles.BrokenOnRank1, tmp_path, steps=4096, **TWO)
 
 
 @pytest.mark.slow
@@ -98,7 +98,11 @@ def test_a_game_starts_no_rank(tmp_path, monkeypatch):
 @posix
 @pytest.mark.parametrize(
     ("rank", "number", "status", "words"),
-    [(1, "SIGKILL", 1, "Rank 1 was killed by SIGKILL"), (0, "SIGINT", 130, "surefoot resume"), (0, "SIGKILL", -9, "")],
+    [
+        (1, "SIGKILL", 1, "Rank 1 was killed by SIGKILL"),
+        pytest.param(0, "SIGINT", 130, "surefoot resume", marks=pytest.mark.slow),
+        pytest.param(0, "SIGKILL", -9, "", marks=pytest.mark.slow),
+    ],
 )
 def test_no_process_outlives_its_run_and_it_goes_on_afterwards(rank, number, status, words, command, tmp_path):
     train = ["train", "cartpole", *WORDS, "checkpoint.every_seconds=0", "--out", tmp_path / "run", "--resume"]

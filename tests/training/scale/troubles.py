@@ -31,3 +31,10 @@ class SlowOnRank1(Counter):
         if dist.get_rank():
             PooledCollector._is_late = once_the_other_has_finished
         return super().step(action)
+
+
+class BrokenOnRank1(Counter):
+    def step(self, action):
+        if dist.is_initialized() and dist.get_rank() == 1:
+            raise RuntimeError("the simulator lost its licence")
+        return super().step(action)
