@@ -122,6 +122,7 @@ def test_the_encoder_in_a_strangers_checkpoint_is_not_imported(project, stranger
     assert not Path("ran").exists()
     assert surefoot.load(run, **encoder).act([0.0] * 4) == surefoot.load("alone", trust=True).act([0.0] * 4)
     assert surefoot.train("gym:CartPole-v1", "new", init_from=run, **TINY, **encoder).summary["status"] == "done"
+    assert surefoot.load(surefoot.resume(run, trust=True)).act([0.0] * 4) in (0, 1)
 
 
 def test_an_incidents_loss_is_run_only_for_its_maker(project, stranger, command):

@@ -31,7 +31,7 @@ _IN_PLACE_OF = {
     "lam lambda": "algorithm.gae_lambda",
     "tau": "algorithm.gae_lambda if it is GAE's. surefoot lacks the off-policy algorithms that have a target network",
     "discount discount_factor": "algorithm.gamma",
-    "algo": "algorithm.name",
+    "algo algorithm": "algorithm.name",
     "policy_kwargs": "network.hidden for net_arch, network.activation, network.log_std and network.encoder",
     "net_arch hidden_sizes fcnet_hiddens": "network.hidden, a list of widths for both actor and critic",
     "activation_fn": "network.activation, such as relu",

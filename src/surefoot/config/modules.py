@@ -47,23 +47,28 @@ def import_module(module: str) -> ModuleType:
 
 def run_file(file: Path) -> ModuleType:
     """The file's module. It can import the files beside it, as a script can, and those of its package."""
-    root = _package_root(file)
+    depth = _relative_depth(file)
+    root = _package_root(file, depth)
     search(root)
     search(file.parent)
     if Path.cwd() in file.parents:
         search(Path.cwd())
-    if root == file.parent:
+    if not depth:
         return _load(_own_name(file, file.read_bytes()), file)
     top, *rest = (file.parent if file.name == "__init__.py" else file.with_suffix("")).relative_to(root).parts
     return importlib.import_module(".".join([_package_name(root / top), *rest]))
 
 
-def _package_root(file: Path) -> Path:
-    """The folder above the file's outermost package. A package needs no `__init__.py` if it imports from itself."""
+def _relative_depth(file: Path) -> int:
+    """The most dots in any `from . import` of the file."""
     imports = (node for node in ast.walk(ast.parse(file.read_bytes(), file)) if isinstance(node, ast.ImportFrom))
-    depth = max((node.level for node in imports), default=0)
+    return max((node.level for node in imports), default=0)
+
+
+def _package_root(file: Path, depth: int) -> Path:
+    """The folder above the file's outermost package. Within `depth`, a package needs no `__init__.py`."""
     root = file.parents[min(depth, len(file.parents) - 1)]
-    while (root / "__init__.py").is_file() and root != root.parent and "." not in file.stem:
+    while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
     return root
 

@@ -26,7 +26,7 @@ def networks_in(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 def opened_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
     record, run = copy.deepcopy(record), run_of(path)
-    origin = Origin.parse(record.get("origin")) or Origin()
+    origin = Origin.parse(record.get("origin")) or Origin.read(run) or Origin()
     if isinstance(at(record, "state", "env"), dict):
         record["state"]["env"] = origin.relocate(_harmless(record["state"]["env"], origin), run)
     for network in networks_in(record):
@@ -52,9 +52,10 @@ def _usable(stored: Reference, origin: Origin, run: Path, given: str | None) -> 
     name = origin.moved(file, run) + stored.name.removeprefix(file) if file else stored.name
     if given and name not in references.handed_over and references.same_code(name, given):
         return given
-    latest = Origin.read(run) or origin  # `resume --trust` has signed there for all the run's earlier checkpoints.
-    signed = origin.vouches_for(stored) or (not origin.folders and latest.vouches_for(stored))
+    latest = Origin.read(run) or origin  # `resume --trust` signs there for the checkpoints that it found.
+    signed = origin.vouches_for(stored) or latest.vouches_for(stored._replace(name=name))
     if not signed and not trust.grant().everything and name != given:
         return references.UNTRUSTED + name
-    origin.search_imports(run)
+    for each in (origin, latest):
+        each.search_imports(run)
     return name

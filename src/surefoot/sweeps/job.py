@@ -1,5 +1,6 @@
 """A job's process: train one seed of one trial up to a rung, and score it."""
 
+import contextlib
 import functools
 import json
 import math
@@ -11,11 +12,13 @@ from typing import Any
 
 import filelock
 
+from surefoot.config import layers
+from surefoot.config.secrets import scrubbed, secrets_in
 from surefoot.config.text import read_yaml
 from surefoot.errors import Interrupted, NumericalFault, SurefootError
 from surefoot.runs.folder import CONFIG, RunFolder
 from surefoot.runs.trust import granted
-from surefoot.training import api, devices, trained
+from surefoot.training import api, devices, sources, trained
 from surefoot.training.recorder import Callback
 from surefoot.training.scale import processes
 
@@ -32,13 +35,24 @@ def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -
     except Interrupted:
         raise
     except NumericalFault as fault:
-        return {"error": str(fault), "cause": fault.cause, "incidents": RunFolder(run).summary().get("incidents", 0)}
+        return {
+            "error": _told(fault, source, settings),
+            "cause": fault.cause,
+            "incidents": RunFolder(run).summary().get("incidents", 0),
+        }
     except SurefootError as error:
-        return {"error": str(error)}
+        return {"error": _told(error, source, settings)}
     if result["return"] is None:
         return {"error": "Faults cut every episode of its evaluation.", "incidents": summary["incidents"], "cut": 1.0}
     scores = {name: x for name, x in trained.named_scores(result).items() if x is not None and math.isfinite(x)}
     return {"scores": scores, "incidents": summary["incidents"], "cut": result["cut_episodes"] / result["episodes"]}
+
+
+def _told(error: SurefootError, source: str, settings: dict[str, Any]) -> str:
+    """The message goes into sweep.json, and an env's errors like to quote its options."""
+    with contextlib.suppress(SurefootError):
+        settings = layers.as_stored(sources.configure(source, settings))
+    return scrubbed(str(error), secrets_in(settings))
 
 
 def _pause(run: Path, share: float) -> Callback:

@@ -1,5 +1,6 @@
 """What makes a run the run it is: which settings cannot change, and which stored run a command means."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from surefoot.errors import UsageError
 from surefoot.runs import stored
 from surefoot.runs.folder import CONFIG, RunFolder
 from surefoot.runs.stored import StoredSettings
+from surefoot.training import sources
 
 _CODE = ("source", "network.encoder")
 _NOT_OF_THE_RUN = (*layers.LIMITS, "schedule_steps", "threads", "device", "source")
@@ -82,10 +84,11 @@ def meant_run(folders: list[Path], config: Config, force: bool) -> Path | None:
 def _settings_in(folders: list[Path]) -> dict[Path, Layer]:
     runs = {}
     for path in (path for path in folders if RunFolder(path).is_run()):
-        try:
-            runs[path] = stored.read_settings(path / CONFIG, quiet=True).values
-        except UsageError:
-            continue  # Nobody can tell whose it is, so it is left alone.
+        with contextlib.suppress(UsageError):  # If nobody can tell whose it is, it is left alone.
+            before = stored.read_settings(path / CONFIG, quiet=True)
+            runs[path] = before.values
+            # With the defaults of any keys that are newer than the run.
+            runs[path] = layers.as_stored(sources.settle([before.vetted({})]))
     return runs
 
 
