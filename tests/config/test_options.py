@@ -70,6 +70,18 @@ def test_a_variable_is_read_where_it_is_used_and_never_stored(project, monkeypat
         surefoot.evaluate(run)
 
 
+def test_an_error_that_quotes_a_variable_is_stored_without_it(project, monkeypatch, tmp_path):
+    class Failing(Counter):
+        def step(self, action):
+            raise ConnectionError(f"cannot reach {self.ending}")
+
+    monkeypatch.setenv("SIMULATOR", "made-up-1234")
+    with pytest.raises(surefoot.EnvError, match="cannot reach"):
+        surefoot.train(Failing, "run", env={"ending": "${env:SIMULATOR}"}, **TINY)
+    assert "cannot reach ${env:SIMULATOR}" in Path("run/summary.json").read_text()
+    assert [path for path, content in files_in(tmp_path).items() if b"made-up-1234" in content] == []
+
+
 def test_a_preset_keeps_a_variable_too(monkeypatch):
     monkeypatch.setenv("LENGTH", "7")
     assert configure("cartpole", {"env.episode_length": "${env:LENGTH}"}).env == {"episode_length": "${env:LENGTH}"}

@@ -2,11 +2,14 @@
 
 import os
 import re
+from typing import Any
 
 from surefoot.errors import UsageError
 
 VARIABLE = re.compile(r"\$(\$?)\{env:([^{}]+)\}")
 """With a second dollar sign in front, it is plain text."""
+SHORTEST_SOUGHT = 4
+"""A shorter value would turn up in a text by chance."""
 
 
 def has_variable(text: str) -> bool:
@@ -23,3 +26,14 @@ def expand(text: str) -> str:
         return os.environ[name]
 
     return VARIABLE.sub(value, text)
+
+
+def put_back(texts: Any, settings: object) -> Any:
+    """A text or a list of texts, with `${env:NAME}` again wherever it quotes a variable of the `settings`."""
+    if isinstance(texts, list):
+        return [put_back(text, settings) for text in texts]
+    values = {os.environ.get(name, ""): name for escaped, name in VARIABLE.findall(repr(settings)) if not escaped}
+    sought = sorted((value for value in values if len(value) >= SHORTEST_SOUGHT), key=len, reverse=True)
+    if not sought or not isinstance(texts, str):
+        return texts
+    return re.sub("|".join(map(re.escape, sought)), lambda match: f"${{env:{values[match[0]]}}}", texts)

@@ -19,6 +19,7 @@ from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.config.secrets import scrubbed, secrets_in
 from surefoot.config.text import read_yaml
+from surefoot.config.variables import put_back
 from surefoot.errors import UsageError
 from surefoot.guard import incidents
 from surefoot.guard.files import write_atomically
@@ -45,7 +46,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = Checkpoints(path)
         self._origin: Origin | None = None
-        self._secrets: set[str] = set()
+        self._settings: layers.Layer = {}
 
     def contents(self) -> list[Path]:
         """Whatever is here under a name that a run uses."""
@@ -144,14 +145,14 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         """It signs what the settings name, so they must be the user's own, or vetted."""
-        values = layers.as_stored(config)
-        self._origin, self._secrets = Origin.of(values, self.path), secrets_in(values)
+        self._settings = layers.as_stored(config)
+        self._origin = Origin.of(self._settings, self.path)
         write_atomically(self.path / CONFIG, [self._origin.settings.encode()])
         self._origin.write(self.path)
 
     def incident_log(self, config: Config) -> incidents.IncidentLog:
-        secrets = secrets_in(layers.as_stored(config))
-        return incidents.IncidentLog(self.path, clean=lambda texts: scrubbed(texts, secrets))
+        settings = layers.as_stored(config)
+        return incidents.IncidentLog(self.path, clean=lambda texts: discreet(texts, settings))
 
     def settings_record(self, config: Config) -> dict[str, Any]:
         """What a checkpoint's record keeps of the settings."""
@@ -161,10 +162,15 @@ class RunFolder:
         libraries = {name: metadata.version(name) for name in ("torch", "numpy", "numba", "gymnasium")}
         versions = {"surefoot": __version__, "python": platform.python_version(), **libraries}
         if fields.get("error"):
-            fields = fields | {"error": scrubbed(fields["error"], self._secrets)}
+            fields = fields | {"error": discreet(fields["error"], self._settings)}
         summary = _finite({"format": FORMAT, **fields, "versions": versions})
         write_atomically(self.path / SUMMARY, [json.dumps(summary, indent=1, allow_nan=False).encode(), b"\n"])
         return summary
+
+
+def discreet(texts: Any, settings: layers.Layer) -> Any:
+    """Messages as they may be stored. An env's errors like to quote its options, with their secrets and variables."""
+    return scrubbed(put_back(texts, settings), secrets_in(settings))
 
 
 def _finite(value: Any) -> Any:

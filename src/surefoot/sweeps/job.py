@@ -13,10 +13,9 @@ from typing import Any
 import filelock
 
 from surefoot.config import layers
-from surefoot.config.secrets import scrubbed, secrets_in
 from surefoot.config.text import read_yaml
 from surefoot.errors import Interrupted, NumericalFault, SurefootError
-from surefoot.runs.folder import CONFIG, RunFolder
+from surefoot.runs.folder import CONFIG, RunFolder, discreet
 from surefoot.runs.trust import granted
 from surefoot.training import api, devices, sources, trained
 from surefoot.training.recorder import Callback
@@ -49,10 +48,10 @@ def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -
 
 
 def _told(error: SurefootError, source: str, settings: dict[str, Any]) -> str:
-    """The message goes into sweep.json, and an env's errors like to quote its options."""
+    """The message goes into sweep.json."""
     with contextlib.suppress(SurefootError):
         settings = layers.as_stored(sources.configure(source, settings))
-    return scrubbed(str(error), secrets_in(settings))
+    return discreet(str(error), settings)
 
 
 def _pause(run: Path, share: float) -> Callback:
