@@ -1,9 +1,11 @@
 """The building blocks of every settings model, and validation errors as messages that name the key."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from surefoot.config.variables import has_variable
 from surefoot.errors import UsageError, did_you_mean
@@ -13,6 +15,16 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        """A `Path` or an array from Python will do for a text or a list."""
+        if isinstance(value, list):
+            return [cls._plain(item) for item in value]
+        if isinstance(value, np.ndarray):
+            return value.tolist()
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _refuse_boolean(value: Any) -> Any:

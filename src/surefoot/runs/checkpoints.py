@@ -143,8 +143,9 @@ class Checkpoints:
     def write(self, step: int, weights: dict[str, Any], state: dict[str, Any], **details: Any) -> Checkpoint:
         """Store the `weights` of each policy and the `state` for resuming. `details` include the `score`, or None."""
         skeleton, state_tensors = trees.split(state)
-        named = {f"{policy}/{name}": tensor for policy, own in weights.items() for name, tensor in own.items()}
-        files = {WEIGHTS: {name: trees.on_cpu(tensor) for name, tensor in named.items()}, STATE: state_tensors}
+        files = {WEIGHTS: {}, STATE: state_tensors}
+        for policy, own in weights.items():  # Whatever a policy's name is, it stays as it is.
+            files[WEIGHTS] |= {f"{policy}/{name}" if name else policy: x for name, x in trees.split(own)[1].items()}
         if bad := trees.not_finite(files):
             raise NumericalFault(f"{bad[0]} is not finite, so no checkpoint was written.")
         data = {name: safetensors.torch.save(tensors) for name, tensors in files.items()}

@@ -29,10 +29,6 @@ def clone(tree: Any) -> Any:
     return map_arrays(lambda _, tensor: tensor.clone(), tree)
 
 
-def on_cpu(array: Tensor | np.ndarray) -> Tensor:
-    return torch.as_tensor(array).detach().to("cpu", copy=True).contiguous()
-
-
 def split(tree: Any) -> tuple[Any, dict[str, Tensor]]:
     """The JSON skeleton of `tree`, and copies of its arrays on the CPU."""
     tensors: dict[str, Tensor] = {}
@@ -41,7 +37,7 @@ def split(tree: Any) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(item, Tensor | np.ndarray):
             while path in tensors:  # Keys with slashes can spell the path of another.
                 path += "+"
-            tensors[path] = on_cpu(item)
+            tensors[path] = torch.as_tensor(item).detach().to("cpu", copy=True).contiguous()
             return {_REFERENCE: path}
         if isinstance(item, dict):
             return {_escaped(key): skeleton(each, f"{path}/{key}".lstrip("/")) for key, each in item.items()}
