@@ -1,6 +1,7 @@
 """`Game`, the contract for turn-based games that search can copy and step. Axes: B positions, A actions, H x W."""
 
 import contextlib
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -105,20 +106,25 @@ class Game(ABC):
 
     def advance(self, positions: Positions, actions: np.ndarray) -> None:
         """Play `actions` [B], each legal or STAY, and fill in the other fields. Override it to compile a game."""
-        for row, (state, action) in enumerate(zip(positions.states, actions.tolist(), strict=True)):
-            if action != STAY:
-                self.play(state, action)
-            result = self.result(state)
-            positions.ended[row], positions.result[row] = result is not None, result or 0.0
-            if result is None:
-                positions.player[row], positions.legal[row] = self.player(state), self.legal(state)
-                positions.planes[row] = self.observe(state)
+        for row, action in enumerate(actions.tolist()):
+            _advance_row(self, positions, row, action)
 
     def play_engine(
         self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path
     ) -> Iterator[Outcome]:
         """Play `games`, each an opening and our player, against an outside program, and save them in `folder`."""
         raise UsageError(f"--opponent gtp:{command}: only Go can be played over GTP.")
+
+
+def _advance_row(game: Game, positions: Positions, row: int, action: int) -> None:
+    state = positions.states[row]
+    if action != STAY:
+        game.play(state, action)
+    result = game.result(state)
+    positions.ended[row], positions.result[row] = result is not None, result or 0.0
+    if result is None:
+        positions.player[row], positions.legal[row] = game.player(state), game.legal(state)
+        positions.planes[row] = game.observe(state)
 
 
 def require_usable(game: Game) -> Game:
@@ -177,6 +183,32 @@ def calling(game: Game) -> Iterator[None]:
 def advance(game: Game, positions: Positions, actions: np.ndarray) -> None:
     with calling(game):
         game.advance(positions, actions)
+
+
+def raised(error: Exception) -> tuple[str, str]:
+    """An exception from a game's own code, in the form that `flaws` gives: the method, the error and its line."""
+    names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    method = next((name for name in names if hasattr(Game, name)), "advance")
+    return "env-error", f"{method}() raised {describe_exception(error)}"
+
+
+def try_advance(game: Game, positions: Positions, actions: np.ndarray) -> dict[int, tuple[str, str]]:
+    """Like `advance`, but gives a flaw for each row in which the game raised, and ends that row as a draw."""
+    errors: dict[int, tuple[str, str]] = {}
+    if type(game).advance is Game.advance:
+        for row, action in enumerate(actions.tolist()):
+            try:
+                _advance_row(game, positions, row, action)
+            except Exception as error:
+                errors[row] = raised(error)
+    else:
+        try:
+            game.advance(positions, actions)
+        except Exception as error:
+            errors = dict.fromkeys(range(len(actions)), raised(error))
+    if errors:
+        positions.ended[list(errors)], positions.result[list(errors)] = True, 0
+    return errors
 
 
 def plane_shape(game: Game) -> tuple[int, ...]:
