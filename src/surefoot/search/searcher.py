@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.config.games import Search
-from surefoot.envs.game import STAY, Game, Positions, advance, blank_positions, flaws, plane_shape
+from surefoot.envs.game import STAY, Game, Positions, blank_positions, flaws, plane_shape, try_advance
 from surefoot.search import tree as trees
 from surefoot.search.tree import LEAST_PRIOR, ROOT
 
@@ -102,9 +102,9 @@ class Searcher:
         start = time.perf_counter()
         wave = trees.Wave(*(field[:count] for field in self._wave))
         leaves = Positions(self._states[wave.game, wave.parent], *(field[:count] for field in self._leaves[1:]))
-        advance(self.game, leaves, wave.action)
+        errors = try_advance(self.game, leaves, wave.action)
         self._states[wave.game, wave.node] = leaves.states
-        if found := flaws(leaves):
+        if found := flaws(leaves) | errors:
             leaves.ended[list(found)], leaves.result[list(found)] = True, 0
         self.game_seconds += time.perf_counter() - start
         planes, rows = _close_up(leaves.planes, leaves.ended)

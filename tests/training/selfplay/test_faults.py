@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -132,6 +133,20 @@ def test_a_game_that_gives_a_bad_number_is_dropped(method, value, cause, tmp_pat
 def test_a_run_in_which_every_game_is_dropped_stops(tmp_path):
     with pytest.raises(surefoot.NumericalFault, match="games in a row were dropped"):
         train(spoiled("ownership", np.full((3, 3), 2), np.any), tmp_path, guard={"max_fault_rate": 1})
+
+
+@pytest.mark.parametrize(
+    ("method", "every"), [("legal", 1500), ("play", 1500), ("ownership", 50), ("varied_start", 50)]
+)
+def test_a_game_that_raises_now_and_then_is_dropped(method, every, tmp_path):
+    calls = itertools.count(1)
+
+    def flaky(*arguments):
+        if next(calls) % every == 0:
+            raise OSError("gone")
+        return getattr(TicTacToe, method)(*arguments)
+
+    assert_went_on(train(type("Flaky", (TicTacToe,), {method: flaky}), tmp_path), "env-error")
 
 
 def test_a_game_that_raises_is_named_with_its_line(tmp_path):

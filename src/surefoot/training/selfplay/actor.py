@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from surefoot.config.schema import Config
-from surefoot.envs.game import STAY, Game, advance, calling, describe, flaws, random_opening
+from surefoot.envs.game import STAY, Game, calling, describe, flaws, raised, random_opening, try_advance
 from surefoot.errors import EnvError
 from surefoot.guard.incidents import Incident
 from surefoot.policy.board import BoardNetwork
@@ -18,6 +18,8 @@ from surefoot.training.selfplay.records import Record, pack, unpack
 
 NEVER = -2.0
 """A threshold for resigning that no value is below."""
+MAX_OPENINGS = 8
+"""A game that raises in this many openings in a row will not get better."""
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Harvest:
     faults: list[Incident] = field(default_factory=list)
     """One for each of those."""
     incidents: list[Incident] = field(default_factory=list)
-    """Of the network."""
+    """Of the network, and of openings."""
     env_seconds: float = 0.0
 
 
@@ -40,7 +42,7 @@ class Actor:
         self._game, self._config, self._random = game, config, np.random.default_rng(seed)
         self.inference = Inference(network, config.device, config.search.precision)
         self.search = Searcher(game, self.inference, config.search, config.search.simulations)
-        self._resign_below = NEVER
+        self._resign_below, self._false_starts = NEVER, list[Incident]()
         games, moves = config.num_envs, game.max_moves
         self._starts = np.stack([game.start()] * games)
         self.positions = describe(game, self._starts)
@@ -57,11 +59,25 @@ class Actor:
         for row in range(len(self._starts)):
             self._begin(row)
 
+    def _open(self) -> np.ndarray:
+        game, random = self._game, self._random
+        state = game.varied_start(random)
+        random_opening(game, state, int(random.integers(self._config.selfplay.opening_moves + 1)), random, game.legal)
+        return state
+
+    def _first_state(self) -> np.ndarray:
+        for _ in range(MAX_OPENINGS - 1):
+            try:
+                return self._open()
+            except Exception as error:
+                cause, text = raised(error)
+                message = f"{type(self._game).__name__}.{text}, in an opening."
+                self._false_starts.append(Incident(cause, message, action="Began another game and went on."))
+        with calling(self._game):
+            return self._open()
+
     def _begin(self, row: int) -> None:
-        game, settings, random = self._game, self._config.selfplay, self._random
-        with calling(game):
-            state = game.varied_start(random)
-            random_opening(game, state, int(random.integers(settings.opening_moves + 1)), random, game.legal)
+        settings, random, state = self._config.selfplay, self._random, self._first_state()
         self._starts[row] = self.positions.states[row] = state
         self._lengths[row], self._may_resign[row] = 0, settings.resign and random.random() >= settings.resign_playouts
 
@@ -70,7 +86,8 @@ class Actor:
         harvest, self.search.game_seconds = Harvest(steps=moves * len(self._starts)), 0.0
         for _ in range(moves):
             self._move(harvest)
-        harvest.incidents, self.inference.incidents = self.inference.incidents, []
+        harvest.incidents, self.inference.incidents = self.inference.incidents + self._false_starts, []
+        self._false_starts = []
         harvest.env_seconds = self.search.game_seconds
         return harvest
 
@@ -81,8 +98,8 @@ class Actor:
         self._actions[at], self._policies[at], self._values[at] = actions, found.policy, found.value * found.side
         self._lengths += 1
         resigns = self._may_resign & (found.value < self._resign_below)
-        advance(self._game, positions, np.where(resigns, STAY, actions))
-        flawed = flaws(positions) | found.flaws
+        errors = try_advance(self._game, positions, np.where(resigns, STAY, actions))
+        flawed = flaws(positions) | errors | found.flaws
         for row, (cause, text) in flawed.items():
             message = f"{type(self._game).__name__}.{text}, in a search after move {self._lengths[row] - 1}."
             tensors: dict[str, Any] = {"start": self._starts[row].copy(), "actions": self._record(row).actions}

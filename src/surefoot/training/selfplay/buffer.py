@@ -11,7 +11,7 @@ from torch import Tensor
 
 from surefoot.algorithms.alphazero import value_targets
 from surefoot.config.games import SelfPlay
-from surefoot.envs.game import STAY, Game, advance, calling, describe, permutations, plane_shape
+from surefoot.envs.game import STAY, Game, blank_positions, permutations, plane_shape, raised, try_advance
 from surefoot.guard.incidents import Incident
 from surefoot.training.selfplay.records import Record, pack, unpack
 
@@ -125,7 +125,9 @@ class ReplayBuffer:
 
     def _replay(self, records: list[Record]) -> Iterator[Accepted | Problem]:
         """Play all the games again side by side, and store those that are sound."""
-        positions, rows = describe(self._game, np.stack([record.start for record in records])), np.arange(len(records))
+        positions, rows = blank_positions(self._game, len(records)), np.arange(len(records))
+        positions.states[...] = np.stack([record.start for record in records])
+        errors = try_advance(self._game, positions, np.full(len(records), STAY))
         lengths = np.array([len(record) for record in records])
         played = lengths - [record.resigned for record in records]
         actions = np.stack([np.pad(record.actions, (0, lengths.max() - len(record))) for record in records], 1)
@@ -134,18 +136,25 @@ class ReplayBuffer:
             halved = torch.from_numpy(positions.planes).half().numpy()  # NumPy converts far more slowly.
             seen.append((halved, positions.legal.copy(), 1 - 2 * positions.player))
             lawful &= (t >= lengths) | (positions.legal[rows, moves] & ~positions.ended)
-            advance(self._game, positions, np.where(lawful & (t < played), moves, STAY))
+            errors |= try_advance(self._game, positions, np.where(lawful & (t < played), moves, STAY))
         fields = [np.stack(field, 1) for field in zip(*seen, strict=True)]
         for row, record in enumerate(records):
+            if row in errors:
+                yield errors[row][0], f"a position in which {errors[row][1]}"
+                continue
             if not lawful[row] or positions.ended[row] == record.resigned:
                 yield "transient-corruption", "moves that are not a whole game by the rules"
                 continue
             planes, legal, sides = (field[row, : len(record)] for field in fields)
             result = float(record.values[-1] if record.resigned else positions.result[row])
-            with calling(self._game):
+            try:
                 owners = None if record.resigned else self._game.ownership(positions.states[row])
                 margin = None if record.resigned else self._game.margin(positions.states[row])
                 ownership = sides[:, None] * (0 if owners is None else np.reshape(owners, planes[0, 0].size))
+            except Exception as error:
+                cause, text = raised(error)
+                yield cause, f"an ending in which {text}"
+                continue
             value = sides * value_targets(record.values, result, self._settings.value_lambda)
             known = np.full(len(record), owners is not None)
             examples = Examples(planes, legal, record.policies, value, ownership, known)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from surefoot.envs.game import STAY, Game, Outcome, Positions, advance, calling, describe, flaws, random_opening
+from surefoot.envs.game import STAY, Game, Outcome, Positions, calling, describe, flaws, random_opening, try_advance
 from surefoot.errors import EnvError, NumericalFault
 from surefoot.search.searcher import Searcher
+from surefoot.training.faults import ENV_ERROR
 
 Player = Callable[[np.ndarray], np.ndarray]
 """From states [B, ...] to actions [B]."""
@@ -17,7 +18,8 @@ GAMES_AT_A_TIME, TRIES_FOR_A_NEW_OPENING = 256, 20
 
 def _require_sound(game: Game, found: dict[int, tuple[str, str]]) -> None:
     for cause, text in found.values():
-        raise NumericalFault(f"{cause}: {type(game).__name__}.{text}, in a match.", cause)
+        message = f"{cause}: {type(game).__name__}.{text}, in a match."
+        raise EnvError(message) if cause == ENV_ERROR else NumericalFault(message, cause)
 
 
 def searching_player(search: Searcher, noise: np.random.Generator | None = None, strict: bool = True) -> Player:
@@ -65,8 +67,9 @@ def _opened(game: Game, games: list[Pairing]) -> Positions:
 def _play_together(game: Game, ours: Player, theirs: Player, games: list[Pairing], strict: bool) -> list[Outcome]:
     positions, void = _opened(game, games), np.zeros(len(games), bool)
     we_are, lengths = np.array([player for _, player in games]), np.array([len(opening) for opening, _ in games])
+    errors: dict[int, tuple[str, str]] = {}
     while True:
-        found = flaws(positions)
+        found = flaws(positions) | errors
         _require_sound(game, found if strict else {})
         void[list(found)] = True
         if not (going := ~positions.ended & ~void).any():
@@ -77,7 +80,7 @@ def _play_together(game: Game, ours: Player, theirs: Player, games: list[Pairing
         for player, rows in ((ours, going & our_turn), (theirs, going & ~our_turn)):
             if rows.any():
                 actions[rows] = player(positions.states[rows])
-        advance(game, positions, actions)
+        errors = try_advance(game, positions, actions)
         lengths += going
     sides, margins = (1 - 2 * we_are).tolist(), [game.margin(state) for state in positions.states]
     results = np.where(void, 2 * we_are - 1, positions.result).tolist()
