@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import surefoot
+from surefoot.runs.checkpoints import find_checkpoint
+from surefoot.training import sources
 from tests.projects import ENCODER, ENV, TINY
 
 WRAPPER = "import gymnasium\nclass Same(gymnasium.Wrapper): ...\n"
@@ -70,3 +72,12 @@ def test_a_resume_takes_a_new_name_for_lost_code_but_not_other_code(project):
     with pytest.raises(surefoot.UsageError, match="cannot become"):
         surefoot.train("robot.py:Task", run, resume=True, **TINY)
     assert surefoot.resume(run, source="labyrinth.py:Task", steps=32).summary["steps"] == 32
+
+
+def test_a_presets_maps_move_with_the_project(project):
+    project({"old/maps/room.map": "type octile\nheight 24\nwidth 24\nmap\n" + ("." * 24 + "\n") * 24})
+    run = surefoot.train("pointnav", "old/runs/a", env={"maps": Path("old/maps")}, **TINY, **{"eval.max_steps": 4})
+    Path("old").rename("new")
+    assert surefoot.evaluate("new/runs/a")["step"] == run.summary["steps"]
+    played = find_checkpoint("new/runs/a").record["state"]
+    assert sources.plays_as_stored(sources.configure("new/runs/a/config.yaml", {}), played)
