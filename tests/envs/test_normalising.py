@@ -5,6 +5,7 @@ from gymnasium import spaces, wrappers
 
 import surefoot
 from surefoot.errors import UsageError
+from surefoot.policy.network import Blueprint
 from tests.envs.kinds import GYMNASIUM, Scripted, opened, play, play_to_the_end
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")
@@ -152,3 +153,21 @@ def test_scores_come_back_from_workers():
         env.reset()
         play_to_the_end(env)
         assert (env.score.tolist(), env.groups[0].standardised) == ([280, 280], True)
+
+
+def test_a_policy_of_the_first_release_gets_the_statistics_that_were_not_saved(tmp_path, monkeypatch, caplog):
+    def make():
+        env = Far(length=1)
+        if is_upgraded:
+            return wrappers.NormalizeObservation(env)
+        return wrappers.TransformObservation(env, lambda x: 2 * (x - 100.5), spaces.Box(-np.inf, np.inf, (1,)))
+
+    is_upgraded, to_json = False, Blueprint.to_json
+    with monkeypatch.context() as patch:
+        patch.setattr(Blueprint, "to_json", lambda x: {k: v for k, v in to_json(x).items() if k != "standardised"})
+        run = surefoot.train(make, tmp_path, steps=1024, num_envs=8, rollout_steps=32, quiet=True)
+    is_upgraded = True
+    assert surefoot.evaluate(run, episodes=20)["return"] == 70
+    assert "estimated by random play" in caplog.text
+    surefoot.resume(run, steps=1280, quiet=True)
+    assert surefoot.load(run).act(np.array([[100.0], [101.0]])).tolist() == [0, 1]

@@ -40,7 +40,9 @@ def network_differences(stored: Blueprint, wanted: Blueprint) -> Iterator[str]:
 
 
 def require_raw_observations(stored: Blueprint, wanted: Blueprint, path: Path) -> None:
-    if wanted.standardised and stored.standardised is None:
+    """The lost statistics of a vector can be estimated, if the policy has a normaliser to hold them."""
+    can_estimate = stored.network.normalize_observations and len(_shapes(stored)) == 1
+    if wanted.standardised and stored.standardised is None and not can_estimate:
         raise UsageError(
             f"The policy in {path} was trained behind NormalizeObservation by a release that did not save that "
             "wrapper's statistics. Train it again; or give the wrapper's obs_rms the env's mean and variance, and set "

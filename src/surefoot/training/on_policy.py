@@ -65,7 +65,7 @@ class OnPolicy:
         # Written out in config.yaml, so that the run does not depend on what its preset says in a later release.
         config.policies = {group.policy: roster.settings_of(config, group.policy) for group in env.groups}
         if ranks.rank == 0:
-            roster.initialise(self.policies, config, resumed)
+            roster.initialise(self.policies, env, config, resumed)
         self._take_first_weights()
         learning = {name: policy for name, policy in self.policies.items() if roster.settings_of(config, name).train}
         groups = [group for group in env.groups if group.policy in learning]

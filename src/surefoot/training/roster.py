@@ -22,6 +22,7 @@ from surefoot.policy.agent import Agent
 from surefoot.policy.network import SIZE_SETTINGS, Blueprint, Policy
 from surefoot.policy.size import COPIES_TO_TRAIN, require_room
 from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.training.lost_statistics import estimate_statistics
 from surefoot.training.scale.ranks import ALONE, Ranks
 from surefoot.training.seats import Lineup, Player
 
@@ -147,12 +148,19 @@ def build_policies(
     return {name: Policy(blueprints[name], config.device) for name in networks}
 
 
-def initialise(policies: dict[str, Policy], config: Config, resumed: Checkpoint | None) -> None:
+def initialise(policies: dict[str, Policy], env: BatchEnv, config: Config, resumed: Checkpoint | None) -> None:
     """Take the weights and normalisers from the checkpoint that is resumed, or else from `init_from`."""
     for name, policy in policies.items():
         with _origin(config, name, resumed) as origin:
             if origin is not None:
                 copy_weights(policy, *origin)
+                group = next(group for group in env.groups if group.policy == name)
+                _complete(policy, _stored_blueprint(*origin), env, group)
+
+
+def _complete(policy: Policy, stored: Blueprint, env: BatchEnv, group: Group) -> None:
+    if stored.standardised is None and _is_standardised(group):
+        estimate_statistics(policy, env, group)
 
 
 def copy_weights(policy: torch.nn.Module, checkpoint: Checkpoint, name: str) -> None:
@@ -207,9 +215,12 @@ def load_lineup(checkpoint: Checkpoint, env: BatchEnv, config: Config) -> Lineup
     lineup, any_bounds = {}, _plays_other_env(checkpoint, config)
     for group in env.groups:
         player = settings_of(config, group.policy).player
-        lineup[group.name] = Player(
-            load_policy(checkpoint, group.policy, config.device, group, any_bounds) if player == "network" else player
-        )
+        if player != "network":
+            lineup[group.name] = Player(player)
+            continue
+        policy = load_policy(checkpoint, group.policy, config.device, group, any_bounds)
+        _complete(policy, policy.blueprint, env, group)
+        lineup[group.name] = Player(policy)
     return lineup
 
 
