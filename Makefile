@@ -11,8 +11,8 @@ FLOORS_BIN = $(FLOORS)/$(notdir $(BIN))
 FLOORS_KEEP ?=
 FLOORS_TESTS = tests/floors tests/config tests/runs tests/tasks/pointnav/test_maps.py \
 	tests/sweeps/test_sweep.py::test_a_search_prunes_and_a_trial_that_survives_is_the_unbroken_run \
-	tests/training/test_audience.py::test_the_real_library_logs_offline_and_a_resumed_run_keeps_its_id \
-	tests/training/selfplay/test_fleet.py::test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process \
+	tests/training/test_callbacks.py::test_the_real_library_logs_offline_and_a_resumed_run_keeps_its_id \
+	tests/methods/alphazero/test_actor_pool.py::test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process \
 	tests/envs/test_pettingzoo.py::test_a_mask_in_the_observation_is_used_and_players_may_take_turns
 PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 

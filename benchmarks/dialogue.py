@@ -17,8 +17,9 @@ from pathlib import Path
 from random import Random
 
 import surefoot
-from surefoot.tasks.dialogue import files
-from surefoot.training import sources
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
+from surefoot.tasks.dialogue.corpora import files
 
 EPISODES, SEEDS = 1000, (0, 1, 2)
 COLUMNS = (
@@ -47,7 +48,7 @@ def hold_out(data, folder):
 
 def simulator(data, steps=400):
     """Turns a second of CPU time, with the rule policy's own time counted in."""
-    env = sources.make_env(sources.configure("dialogue", {"env.data": data}), seed=0)
+    env = make_env(configure("dialogue", {"env.data": data}), seed=0)
     env.reset()
     start = time.process_time()
     for _ in range(steps):

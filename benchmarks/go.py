@@ -17,12 +17,13 @@ import torch
 
 import surefoot
 from surefoot.envs.game import describe, random_opening
+from surefoot.methods.alphazero.inference import Inference
+from surefoot.methods.alphazero.networks import build_network
+from surefoot.methods.choice import configure
+from surefoot.runtime.devices import keep_freed_memory
 from surefoot.search.searcher import Searcher
+from surefoot.sources.making import make_game
 from surefoot.tasks.go.gtp_client import Opponent
-from surefoot.training import sources
-from surefoot.training.devices import keep_freed_memory
-from surefoot.training.selfplay.inference import Inference
-from surefoot.training.selfplay.networks import build_network
 from tests.games import GNU_GO, go, indifferent
 from tests.tasks.go.oracles import compare_with_gnu_go
 
@@ -54,8 +55,8 @@ def midgames(game, count):
 
 def search():
     """The network alone gets the batch size at which it is fastest. Only positions that it evaluates count."""
-    config = sources.configure("go9", {"network.blocks": 4, "network.channels": 32})
-    game, random = sources.make_game(config), np.random.default_rng(0)
+    config = configure("go9", {"network.blocks": 4, "network.channels": 32})
+    game, random = make_game(config), np.random.default_rng(0)
     states = midgames(game, BATCH)
     for method in ("gumbel", "puct"):
         settings = config.search.model_copy(update={"method": method})
@@ -86,8 +87,8 @@ def compute():
     """From the network's speed in search and in learning, which is nearly all of a run's time."""
     print("| preset | weights | steps for each CPU-second | CPU-hours |")
     for preset in ("go5", "go7", "go9", "go19"):
-        config = sources.configure(preset, {})
-        game = sources.make_game(config)
+        config = configure(preset, {})
+        game = make_game(config)
         network = build_network(game, config, None)
         planes = describe(game, midgames(game, 2 if preset == "go19" else BATCH)).planes
         inference = Inference(network, "cpu", config.search.precision)

@@ -19,12 +19,12 @@ import numpy as np
 import torch
 
 from surefoot.envs.batch import Setup
+from surefoot.methods.choice import configure
 from surefoot.tasks.pointnav import grids, rules
 from surefoot.tasks.pointnav.env import PointNav
 from surefoot.tasks.pointnav.episodes import read_scenario
 from surefoot.tasks.pointnav.maps import read_movingai, read_ros, write_ros
 from surefoot.tasks.pointnav.options import PointNavOptions
-from surefoot.training.sources import configure
 
 STEPS = 500
 

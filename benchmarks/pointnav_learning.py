@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import surefoot
+from surefoot.methods.choice import configure
+from surefoot.rollouts.evaluation import evaluation_env
 from surefoot.tasks.pointnav import rules
-from surefoot.training.evaluation import evaluation_env
-from surefoot.training.sources import configure
 
 EPISODES = 1000
 

@@ -4,7 +4,8 @@ import time
 
 import torch
 
-from surefoot.training import sources
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
 
 REPORT = {"env.frame": "arena"}
 SIZES = [
@@ -19,8 +20,8 @@ STEPS = 300
 
 def rate(settings: dict) -> float:
     """Env steps a second. Runners stay in the game when tagged, so that every agent is simulated throughout."""
-    config = sources.configure("tag", {**settings, "env.runner_exits_game_after_tagged": False})
-    env = sources.make_env(config, seed=0)
+    config = configure("tag", {**settings, "env.runner_exits_game_after_tagged": False})
+    env = make_env(config, seed=0)
     action = torch.as_tensor(env.everyone.action)
     drawn = torch.randint(11, (16, *action.shape), device=action.device)
     env.prepare()

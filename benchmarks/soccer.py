@@ -11,7 +11,8 @@ import numpy as np
 
 import surefoot
 from surefoot.config.text import parse_overrides
-from surefoot.training import sources
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
 
 STEPS = 1000
 """A whole game that ends in a draw."""
@@ -21,8 +22,8 @@ GAMES = 400
 def simulator(settings: dict) -> None:
     """Random actions that are drawn in advance, with the resets."""
     for observation in ("compact", "rays"):
-        config = sources.configure("soccer", {"threads": 1, **settings, "env.observation": observation})
-        env = sources.make_env(config, seed=0)
+        config = configure("soccer", {"threads": 1, **settings, "env.observation": observation})
+        env = make_env(config, seed=0)
         drawn = np.random.default_rng(0).integers(3, size=(STEPS, *env.everyone.action.shape))
         env.prepare()
         env.reset()

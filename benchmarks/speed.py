@@ -12,8 +12,8 @@ from collections.abc import Callable
 import torch
 
 import surefoot
-from surefoot.training import sources
-from surefoot.training.devices import keep_freed_memory
+from surefoot.methods.choice import configure
+from surefoot.runtime.devices import keep_freed_memory
 
 ROUNDS = 5
 
@@ -53,7 +53,7 @@ def matrix_rate() -> float:
 
 def matrices() -> None:
     """A step costs one forward pass, and three passes' worth in each epoch, less the first layer's input gradient."""
-    epochs = sources.configure("cartpole", {}).algorithm.epochs
+    epochs = configure("cartpole", {}).algorithm.epochs
     for width in (64, 256):
         first, rest = 2 * 4 * width, 2 * width * width + 3 * width
         work = 2 * (first + rest + epochs * (2 * first + 3 * rest))

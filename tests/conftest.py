@@ -9,7 +9,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import torch
 
 from surefoot import cli
-from surefoot.training import sources
+from surefoot.sources import settings
 from tests.projects import project  # noqa: F401  # A fixture.
 
 
@@ -28,7 +28,7 @@ def own_signing_key(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
-    monkeypatch.setattr(sources, "MAX_DEFAULT_THREADS", 1)
+    monkeypatch.setattr(settings, "MAX_DEFAULT_THREADS", 1)
 
 
 @pytest.fixture

@@ -5,10 +5,11 @@ import torch
 
 from surefoot import tasks
 from surefoot.envs.batch import BatchEnv
-from surefoot.envs.compiled import CompiledEnv
 from surefoot.envs.contract import act_at_random
 from surefoot.envs.game import Game
-from surefoot.training import sources
+from surefoot.envs.kernels.compiled import CompiledEnv
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
 
 
 def _presets_of(kind):
@@ -19,7 +20,7 @@ PRESETS, COMPILED, GAMES = map(_presets_of, (BatchEnv, CompiledEnv, Game))
 
 
 def small_env(preset, num_envs=3, seed=0, **settings):
-    return sources.make_env(sources.configure(preset, {"num_envs": num_envs, **settings}), seed)
+    return make_env(configure(preset, {"num_envs": num_envs, **settings}), seed)
 
 
 def small_run(preset):
@@ -27,7 +28,7 @@ def small_run(preset):
     league = {"league": {"save_steps": 256, "swap_steps": 256, "team_change": 512}}
     settings = {"num_envs": 8, "rollout_steps": 32, "schedule_steps": 4096, "network.hidden": [16], "quiet": True}
     settings |= {"algorithm.minibatches": 2, "algorithm.epochs": 1}
-    return settings | (league if sources.configure(preset, {}).league else {})
+    return settings | (league if configure(preset, {}).league else {})
 
 
 def play(env, steps):

@@ -10,8 +10,8 @@ import gymnasium
 
 from surefoot import tasks
 from surefoot.config.fields import validate
-from surefoot.envs.as_gymnasium import GymnasiumView
 from surefoot.envs.batch import Setup
+from surefoot.envs.views.gymnasium import GymnasiumView
 from surefoot.errors import UsageError
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from surefoot.errors import UsageError
-from surefoot.guard.launch import main
+from surefoot.guard.watching.launch import main
 
 WATCH = [sys.executable, "-c", "from surefoot.cli import main; main()", "watch"]
 LIBRARIES = Path(__file__).parents[2] / "benchmarks" / "cases" / "libraries"

@@ -5,7 +5,7 @@ import pytest
 from surefoot import UsageError
 from surefoot.config import hints
 from surefoot.config.schema import describe_keys
-from surefoot.training.sources import configure
+from surefoot.methods.choice import configure
 
 
 @pytest.mark.parametrize(

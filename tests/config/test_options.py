@@ -10,8 +10,8 @@ import pytest
 import surefoot
 from surefoot.config import options
 from surefoot.config.text import parse_overrides
+from surefoot.methods.choice import configure
 from surefoot.sweeps.space import Space
-from surefoot.training.sources import configure
 from tests.projects import TINY, files_in
 from tests.toys import Counter
 

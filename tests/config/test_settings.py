@@ -6,7 +6,7 @@ import pytest
 from surefoot import Config, UsageError
 from surefoot.config.schema import describe_keys
 from surefoot.config.text import parse_overrides, to_yaml
-from surefoot.training.sources import configure
+from surefoot.methods.choice import configure
 
 CLEAN = "source: cartpole\nsteps: 1000\nalgorithm:\n  learning_rate: 0.0003\nnetwork:\n  hidden: [8, 8]\n"
 

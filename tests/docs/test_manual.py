@@ -9,8 +9,8 @@ import typer
 
 from surefoot import cli, tasks
 from surefoot.config.text import parse_overrides
+from surefoot.methods.choice import configure
 from surefoot.sweeps.space import Space
-from surefoot.training import sources
 from tests.docs import keys
 from tests.processes import ROOT
 
@@ -61,7 +61,7 @@ def test_its_commands_have_known_flags_and_keys(page, monkeypatch):
             space = Space.parse(given.get("words") or ())
             for sample in space.samples():
                 settings = parse_overrides(given.get("settings") or ()) | space.fixed | sample
-                assert sources.configure(given["source"], settings).source
+                assert configure(given["source"], settings).source
 
 
 @each_page

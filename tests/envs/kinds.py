@@ -9,7 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from surefoot.envs.contract import act_at_random
-from surefoot.training.sources import configure, make_env
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
 
 VECTORS = [f"sync {mode.name}" for mode in AutoresetMode] + ["async NEXT_STEP", "async SAME_STEP"]
 GYMNASIUM = ["single", *VECTORS]

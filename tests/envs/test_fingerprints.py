@@ -3,8 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from surefoot.envs import launcher
-from surefoot.envs.fingerprints import fingerprint
+from surefoot.envs.kernels import launcher
+from surefoot.envs.kernels.fingerprints import fingerprint
 
 CONSTANTS = """
 import enum, typing, numpy as np, numba

@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 
 import surefoot
+from surefoot.api.check_env import find_faults
 from surefoot.config.references import resolve
-from surefoot.training import sources
-from surefoot.training.probe import probe_env
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_game
 from tests.games import CONNECT_FOUR, Heap, TicTacToe
 from tests.presets import GAMES
 
 
 @pytest.mark.parametrize("preset", [pytest.param(name, marks=[pytest.mark.slow] * (name == "go19")) for name in GAMES])
 def test_presets_keep_the_contract(preset):
-    surefoot.check_env(lambda: sources.make_game(sources.configure(preset, {})), steps=100)
+    surefoot.check_env(lambda: make_game(configure(preset, {})), steps=100)
 
 
 @pytest.mark.parametrize("game", [TicTacToe, Heap, resolve(CONNECT_FOUR, "source")])
@@ -63,7 +64,7 @@ class Blind(TicTacToe):
 
 
 def test_check_reports_a_bad_number_with_the_moves_that_lead_to_it():
-    (finding,) = probe_env(f"{__file__}:Blind", [])
+    (finding,) = find_faults(f"{__file__}:Blind", [])
     assert (finding.cause, finding.message[-3:]) == ("bad-observation", "4].")
     assert finding.count > 1
-    assert probe_env("go5", []) == []
+    assert find_faults("go5", []) == []

@@ -9,10 +9,11 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import surefoot
 from surefoot.envs.contract import act_at_random
-from surefoot.training.collector import Collector
-from surefoot.training.roster import build_policies
-from surefoot.training.seats import Player
-from surefoot.training.sources import configure, make_env
+from surefoot.methods.choice import configure
+from surefoot.rollouts.buffers import Actor
+from surefoot.rollouts.collector import Collector
+from surefoot.rollouts.policies import build_policies
+from surefoot.sources.making import make_env
 from tests.presets import small_env
 from tests.toys import HERE, Counter, Faulty, Masked, causes
 
@@ -27,10 +28,10 @@ MAKERS = {"single": Counter} | {
 def test_every_autoreset_mode_gives_the_same_episodes(maker, ending):
     config = configure(MAKERS[maker], {"num_envs": 2, "env.ending": ending})
     env = make_env(config, 0)
-    policy = build_policies(env, config)["agent"]
-    collector = Collector(env, lineup := {"agent": Player(policy, learns=True)}, config, 12, None)
+    policy = build_policies(env, config, "local")["agent"]
+    collector = Collector(env, policy_map := {"agent": Actor(policy, learns=True)}, config, 12, None)
     collector.restart()
-    experience = collector.collect(lineup)
+    experience = collector.collect(policy_map)
     rollout, episodes = experience.rollouts[0], experience.episodes
     acted = rollout.outcomes.acting[:-1, 0, 0]
 
@@ -40,7 +41,7 @@ def test_every_autoreset_mode_gives_the_same_episodes(maker, ending):
     assert (set(episodes.length), set(episodes.returns["agent"])) == ({3}, {6})
     assert {name: set(values) for name, values in episodes.metrics.items()} == {"score": {7}, "solved": {1}}
     if ending == "truncated":
-        last = policy(rollout.seat.inputs(policy, {"vector": torch.full((1, 1, 1), 3.0)}, acted, None)).value
+        last = policy(rollout.buffers.inputs(policy, {"vector": torch.full((1, 1, 1), 3.0)}, acted, None)).value
         torch.testing.assert_close(rollout.final_value[2, 0], last)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from surefoot.envs import launcher
-from surefoot.envs.streams import below, new_streams, uniform
+from surefoot.envs.kernels import launcher
+from surefoot.envs.kernels.streams import below, new_streams, uniform
 from surefoot.errors import UsageError
 from tests.presets import COMPILED, assert_same_play, play, small_env
 
@@ -43,7 +43,7 @@ def test_kernels_agree_with_the_cpu_under_the_cuda_simulator(tmp_path):
 def test_kernels_compile_to_ptx(preset, monkeypatch):
     from numba.cuda.cudadrv import nvvm
 
-    from surefoot.envs.cuda import entry
+    from surefoot.envs.kernels.cuda import entry
 
     if not nvvm.is_available():
         pytest.skip("there is no CUDA toolkit")
@@ -57,7 +57,7 @@ def test_kernels_compile_to_ptx(preset, monkeypatch):
 
 
 def test_without_a_compiler_the_message_gives_the_command(monkeypatch):
-    from surefoot.envs.cuda import CudaLauncher
+    from surefoot.envs.kernels.cuda import CudaLauncher
 
     monkeypatch.setattr("numba.cuda.cudadrv.nvvm.is_available", lambda: False)
     monkeypatch.setattr("torch.version.cuda", "12.8")

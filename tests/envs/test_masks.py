@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 
 import surefoot
-from surefoot.envs.masks import MaskReader
+from surefoot.envs.checks.masks import MaskReader
+from surefoot.envs.checks.values import BadValue, Malformed
 from surefoot.envs.spaces import ActionLayout
-from surefoot.envs.values import BadValue, Malformed
 from tests.envs.kinds import ALL, GYMNASIUM, Scripted, opened, play, source
 
 BOX, BITS = spaces.Box(0, 1, (2,)), spaces.MultiBinary(3)

@@ -5,7 +5,7 @@ from gymnasium import spaces, wrappers
 
 import surefoot
 from surefoot.errors import UsageError
-from surefoot.policy.network import Blueprint
+from surefoot.policy.network import PolicySpec
 from tests.envs.kinds import GYMNASIUM, Scripted, opened, play, play_to_the_end
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*WARN")
@@ -162,9 +162,9 @@ def test_a_policy_of_the_first_release_gets_the_statistics_that_were_not_saved(t
             return wrappers.NormalizeObservation(env)
         return wrappers.TransformObservation(env, lambda x: 2 * (x - 100.5), spaces.Box(-np.inf, np.inf, (1,)))
 
-    is_upgraded, to_json = False, Blueprint.to_json
+    is_upgraded, to_json = False, PolicySpec.to_json
     with monkeypatch.context() as patch:
-        patch.setattr(Blueprint, "to_json", lambda x: {k: v for k, v in to_json(x).items() if k != "standardised"})
+        patch.setattr(PolicySpec, "to_json", lambda x: {k: v for k, v in to_json(x).items() if k != "standardised"})
         run = surefoot.train(make, tmp_path, steps=1024, num_envs=8, rollout_steps=32, quiet=True)
     is_upgraded = True
     assert surefoot.evaluate(run, episodes=20)["return"] == 70

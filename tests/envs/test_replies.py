@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot.errors import EnvError, UsageError
-from surefoot.training.sources import configure, make_env
+from surefoot.methods.choice import configure
+from surefoot.sources.making import make_env
 from tests.envs.kinds import ALL, GYMNASIUM, Scripted, opened, play, play_to_the_end, replacing, source
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ERROR", "ignore:.*WARN")
@@ -82,7 +83,7 @@ def test_processes_that_hang_are_ended_on_closing(kind, workers, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("surefoot.envs.workers.CLOSE_SECONDS", 0.5)
+    monkeypatch.setattr("surefoot.envs.adapters.workers.CLOSE_SECONDS", 0.5)
     before, handler = set(multiprocessing.active_children()), signal.signal(signal.SIGALRM, interrupt)
     with opened(kind, lambda: Scripted(twist=lambda *_: time.sleep(3600)), env_workers=workers) as env:
         env.reset()

@@ -9,9 +9,9 @@ import pytest
 
 import surefoot
 from surefoot.config.parameters import Sampler
-from surefoot.envs import unity_link
 from surefoot.envs.batch import Setup
-from surefoot.envs.unity import make_unity
+from surefoot.envs.unity import link
+from surefoot.envs.unity.env import make_unity
 from surefoot.errors import EnvError, UsageError
 
 FAKES = Path(__file__).parent / "fake_unity"
@@ -20,7 +20,7 @@ BLUE, PURPLE = "Soccer?team=0", "Soccer?team=1"
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
-    monkeypatch.setattr(unity_link, "BRIDGE", str(FAKES / "replay.py"))
+    monkeypatch.setattr(link, "BRIDGE", str(FAKES / "replay.py"))
     return tmp_path / "build.json"
 
 
@@ -211,7 +211,7 @@ def test_the_real_library_against_its_mock_communicator(discrete, monkeypatch):
     python = os.environ.get("SUREFOOT_UNITY_PYTHON", sys.executable)
     if subprocess.run([python, "-c", "import mlagents_envs.environment"], capture_output=True).returncode:
         pytest.skip("Set SUREFOOT_UNITY_PYTHON to a Python that has mlagents_envs.")
-    monkeypatch.setattr(unity_link, "BRIDGE", str(FAKES / "communicator.py"))
+    monkeypatch.setattr(link, "BRIDGE", str(FAKES / "communicator.py"))
     env = make_unity("build", {"python": python, "base_port": 1 if discrete else 2}, Setup())
     try:
         env.set_samplers({"a": Sampler(value=1), "b": Sampler(uniform=(2, 3)), "c": Sampler(normal=(4, 5))}, seed=0)

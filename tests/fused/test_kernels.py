@@ -5,15 +5,17 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.envs.spaces import VECTOR
 from surefoot.fused import compiling
-from surefoot.fused.mlp import covers
+from surefoot.fused.coverage import fusion
 from surefoot.fused.sampling import FusedSampler, Rows
-from surefoot.policy.network import Blueprint, Inputs, Policy
-from surefoot.training.batches import Batch, observation_fields
-from surefoot.training.fused_update import FusedUpdate
-from surefoot.training.learner import Learner
+from surefoot.methods.on_policy.batches import Batch, observation_fields
+from surefoot.methods.on_policy.fused_gradient import FusedUpdate
+from surefoot.methods.on_policy.learner import PolicyLearner
+from surefoot.policy.network import Inputs, Policy, PolicySpec
+from surefoot.updates.update import Updater
 
 MIXED = spaces.Tuple([spaces.MultiDiscrete([2, 19, 1]), spaces.MultiBinary(5), spaces.Box(-1, 1, (3,))])
 ACTIONS = [spaces.Discrete(2), spaces.MultiBinary(70), spaces.Box(-2, 2, (2,)), MIXED]
@@ -23,14 +25,19 @@ def make(actions=MIXED, critic="local", agents=1, threads=1, algorithm=None, **n
     torch.manual_seed(0)
     algorithm = {"entropy_coef": 0.1, **(algorithm or {})}
     config = Config(source="cartpole", network={"hidden": [70, 9], **network}, algorithm=algorithm, threads=threads)
-    policy = Policy(Blueprint(spaces.Box(-1, 1, (17,)), actions, config.network, critic=critic, agents=agents))
+    policy = Policy(PolicySpec(spaces.Box(-1, 1, (17,)), actions, config.network, critic=critic, agents=agents))
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
         policy.normaliser.update(2 + 3 * torch.randn(50, 17), torch.ones(50))
-    learner = Learner(policy, config, 1e-2)
-    learner.set_coefficients(0, 1)
+    learner = PolicyLearner(policy, config, 1e-2)
+    learner.set_coefficients(Position(0), 1)
     return learner, config
+
+
+def policy_and_config(**network):
+    learner, config = make(**network)
+    return learner.network, config
 
 
 def random_mask(policy, rows):
@@ -40,9 +47,9 @@ def random_mask(policy, rows):
 
 
 @torch.no_grad()
-def random_batch(policy, units, agents=1, masked=False):
+def random_batch(policy, sequences, agents=1, masked=False):
     """Far enough from the policy for ratios and values to be clipped."""
-    rows = units * agents
+    rows = sequences * agents
     fields = observation_fields({VECTOR: torch.randn(rows, 17)}, policy)
     fields |= {"mask": random_mask(policy, rows)} if masked else {}
     distribution, _ = policy.act(Inputs({VECTOR: fields["observation/vector"]}, fields.get("mask")))
@@ -50,18 +57,18 @@ def random_batch(policy, units, agents=1, masked=False):
     fields |= {"action": action, "log_prob": distribution.log_prob(action) + 0.3 * torch.randn(rows)}
     fields |= {name: torch.randn(rows) for name in ("value", "baseline", "returns", "advantage")}
     fields |= {"valid": torch.rand(rows) < 0.9, "acting": torch.ones(rows, dtype=torch.bool)}
-    return Batch({name: field.unflatten(0, (1, units, agents)) for name, field in fields.items()})
+    return Batch({name: field.unflatten(0, (1, sequences, agents)) for name, field in fields.items()})
 
 
 def assert_same_gradient(learner, config, batch):
-    units, optimiser = torch.randperm(batch.units)[: max(1, batch.units - 3)], learner.optimiser
-    loss, statistics = learner.objective(batch.take(units), learner.coefficients)
+    sequences, optimiser = torch.randperm(batch.sequences)[: max(1, batch.sequences - 3)], learner.optimiser
+    loss, statistics = learner.objective(batch.take(sequences), learner.coefficients)
     optimiser.differentiate(loss)
     expected = optimiser.gradient.clone()
     optimiser.gradient.fill_(torch.nan)
-    fused = FusedUpdate(learner.policy, optimiser, config)
+    fused = FusedUpdate(learner.network, optimiser, config)
     fused.begin(batch, learner.objective, learner.coefficients)
-    assert fused.differentiate(units) == pytest.approx(statistics.tolist(), rel=1e-4, abs=1e-5)
+    assert fused.compute(sequences)[:-1] == pytest.approx(statistics.tolist(), rel=1e-4, abs=1e-5)
     assert expected.abs().max() > 0
     for ours, theirs in zip(optimiser.views(optimiser.gradient), optimiser.views(expected), strict=True):
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * float(theirs.abs().max()) + 1e-8)
@@ -71,7 +78,7 @@ def assert_same_gradient(learner, config, batch):
 @pytest.mark.parametrize("actions", ACTIONS, ids=str)
 def test_gradients_equal_autograds_for_every_kind_of_action(actions, masked):
     learner, config = make(actions)
-    assert_same_gradient(learner, config, random_batch(learner.policy, 230, masked=masked))
+    assert_same_gradient(learner, config, random_batch(learner.network, 230, masked=masked))
 
 
 @pytest.mark.parametrize(
@@ -85,13 +92,13 @@ def test_gradients_equal_autograds_for_every_kind_of_action(actions, masked):
 )
 def test_gradients_equal_autograds_for_every_network_and_loss(settings):
     learner, config = make(**settings)
-    assert_same_gradient(learner, config, random_batch(learner.policy, 100))
+    assert_same_gradient(learner, config, random_batch(learner.network, 100))
 
 
 @pytest.mark.parametrize("rows", [1, 16 + 3, 96 + 3, 97 + 3])
 def test_gradients_equal_autograds_at_the_edges_of_a_tile(rows):
     learner, config = make()
-    batch = random_batch(learner.policy, rows)
+    batch = random_batch(learner.network, rows)
     batch.fields["valid"][:] = True
     assert_same_gradient(learner, config, batch)
 
@@ -99,29 +106,29 @@ def test_gradients_equal_autograds_at_the_edges_of_a_tile(rows):
 @pytest.mark.parametrize("critic", ["central", "attention"])
 def test_a_teams_critic_adds_its_part_by_autograd(critic):
     learner, config = make(critic=critic, agents=3)
-    assert_same_gradient(learner, config, random_batch(learner.policy, 40, agents=3))
+    assert_same_gradient(learner, config, random_batch(learner.network, 40, agents=3))
 
 
 def test_threads_share_out_a_minibatch(monkeypatch):
     monkeypatch.setattr(compiling, "MIN_WORK_PER_THREAD", 1)
     learner, config = make(threads=3)
-    assert_same_gradient(learner, config, random_batch(learner.policy, 400, masked=True))
+    assert_same_gradient(learner, config, random_batch(learner.network, 400, masked=True))
 
 
 def test_extreme_logits_ratios_and_noise_give_autograds_finite_gradient():
     learner, config = make()
-    batch = random_batch(learner.policy, 100, masked=True)
+    batch = random_batch(learner.network, 100, masked=True)
     batch.fields["log_prob"][0, :10] -= 100
     batch.fields["advantage"][0, :10] = 1
-    learner.policy.actions.log_std.data[0] = 5
-    learner.policy.head.bias.data[[2, 3, 22, 23]] = torch.tensor([1000.0, -1000.0, 1000.0, -1000.0])
+    learner.network.actions.log_std.data[0] = 5
+    learner.network.head.bias.data[[2, 3, 22, 23]] = torch.tensor([1000.0, -1000.0, 1000.0, -1000.0])
     assert_same_gradient(learner, config, batch)
 
 
 def test_a_whole_update_ends_where_autograds_does():
-    def weights(careful):
-        learner, _ = make(algorithm={"epochs": 2, "minibatches": 3, "max_grad_norm": 0.1})
-        metrics = learner.update(random_batch(learner.policy, 200), careful)
+    def weights(eager):
+        learner, config = make(algorithm={"epochs": 2, "minibatches": 3, "max_grad_norm": 0.1})
+        metrics = Updater(learner, config).update(random_batch(learner.network, 200), eager)
         return learner.optimiser.weights, metrics
 
     (ours, our_metrics), (theirs, their_metrics) = weights(False), weights(True)
@@ -140,7 +147,7 @@ def sample(policy, observation, mask):
 @torch.no_grad()
 @pytest.mark.parametrize("actions", ACTIONS, ids=str)
 def test_log_probabilities_and_values_equal_torchs(actions):
-    policy = make(actions)[0].policy
+    policy = make(actions)[0].network
     observation, mask = 30 * torch.randn(201, 17), random_mask(policy, 201)
     sound, action, log_prob, value = sample(policy, observation, mask)
     expected = policy(Inputs(policy.normalise({VECTOR: observation}), mask))
@@ -151,7 +158,7 @@ def test_log_probabilities_and_values_equal_torchs(actions):
 
 @torch.no_grad()
 def test_samples_follow_the_distribution_and_the_mask():
-    policy, count = make()[0].policy, 40_000
+    policy, count = make()[0].network, 40_000
     observation, mask = torch.randn(1, 17), random_mask(policy, 1)
     _, action, _, _ = sample(policy, observation.repeat(count, 1), mask.repeat(count, 1))
     expected, _ = policy.act(Inputs(policy.normalise({VECTOR: observation}), mask))
@@ -167,15 +174,15 @@ def test_samples_follow_the_distribution_and_the_mask():
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("output", [0, 5, 23, 28, "value"])
 def test_any_invalid_output_is_noticed(output, bad):
-    policy = make()[0].policy
+    policy = make()[0].network
     (policy.value_head.bias if output == "value" else policy.head.bias[output]).data.fill_(bad)
     assert not sample(policy, torch.randn(3, 17), torch.ones(3, 27, dtype=torch.bool))[0]
 
 
 @pytest.mark.parametrize("network", [{"memory": "gru"}, {"activation": "gelu"}, {"hidden": [2048, 2048]}], ids=str)
 def test_other_networks_are_left_to_autograd(network):
-    assert covers(make()[0].policy)
-    assert not covers(make(**network)[0].policy)
+    assert fusion(*policy_and_config()).updates
+    assert not any(fusion(*policy_and_config(**network)))
 
 
 def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from surefoot.guard.watcher import Watcher
+from surefoot.guard.watching.watcher import Watcher
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import torch
 from surefoot.errors import UsageError
 from surefoot.guard import archives
 from surefoot.guard.inspection import inspect_file
-from surefoot.tasks.dialogue.files import read_json
+from surefoot.tasks.dialogue.corpora.files import read_json
 from surefoot.tasks.pointnav.habitat import read_episodes
 
 

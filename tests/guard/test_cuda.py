@@ -8,8 +8,8 @@ from torch import nn
 
 import surefoot
 from surefoot.guard import values
+from surefoot.guard.diagnosis.trace import diagnose
 from surefoot.guard.incidents import read_incident
-from surefoot.guard.trace import diagnose
 from tests.guard.programs import LOSSES, line_of, stopped, train
 
 
@@ -18,7 +18,7 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         return "cuda"
     monkeypatch.setattr(values, "_AT_HAND", "is_cuda")
-    monkeypatch.setattr("surefoot.guard.glance._MAX_BYTES", -1)
+    monkeypatch.setattr("surefoot.guard.evidence.fast_check._MAX_BYTES", -1)
     return "cpu"
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from surefoot.guard.trace import diagnose
+from surefoot.guard.diagnosis.trace import diagnose
 from tests.guard.programs import LOSSES, line_of
 
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surefoot.guard.glance import limits, within
+from surefoot.guard.evidence.fast_check import limits, within
 from surefoot.guard.values import INF, NAN, flaw
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -19,7 +19,7 @@ from torch.distributions import Categorical, Normal
 
 import surefoot
 from surefoot.guard.incidents import IncidentLog
-from surefoot.guard.watcher import Watcher
+from surefoot.guard.watching.watcher import Watcher
 from tests.guard.programs import LOSSES, line_of, stopped, train
 
 
@@ -230,7 +230,7 @@ def test_collapse_is_warned_of_only_if_the_return_does_not_rise(tmp_path, capsys
 
 
 def test_a_failing_guard_warns_once_and_stands_aside(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("surefoot.guard.hooks.updates.peak", lambda tensors: 1 / 0)
+    monkeypatch.setattr("surefoot.guard.watching.hooks.updates.peak", lambda tensors: 1 / 0)
     with surefoot.watch(tmp_path):
         net = train(torch.sum)
     assert capsys.readouterr().err.count("the guard failed") == 1

@@ -9,7 +9,7 @@ from surefoot.config.schema import Network
 from surefoot.errors import NumericalFault, SurefootError, UsageError
 from surefoot.policy.agent import Agent
 from surefoot.policy.export import to_onnx
-from surefoot.policy.network import Blueprint, Policy
+from surefoot.policy.network import Policy, PolicySpec
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -22,7 +22,7 @@ RAYS = spaces.Tuple([spaces.Box(0, 1, (264,)), spaces.Box(0, 1, (72,))])
 def trained(observations, actions, masked=False, **network):
     """A policy whose choices and normaliser are far from their first values."""
     torch.manual_seed(0)
-    policy = Policy(Blueprint(observations, actions, Network(hidden=[16], memory_size=8, **network), masked))
+    policy = Policy(PolicySpec(observations, actions, Network(hidden=[16], memory_size=8, **network), masked))
     nn.init.normal_(policy.head.weight)
     rows = 3 + 20 * torch.randn(50, policy.observation_layout.size)
     policy.normaliser.update(rows, torch.ones(50, dtype=torch.bool))

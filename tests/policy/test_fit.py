@@ -7,8 +7,8 @@ import surefoot
 from surefoot.config.schema import Network
 from surefoot.envs.spaces import ActionLayout
 from surefoot.errors import UsageError
-from surefoot.policy.board import BoardBlueprint, BoardNetwork
-from surefoot.policy.network import Blueprint, Policy
+from surefoot.policy.board import BoardNetwork, BoardSpec
+from surefoot.policy.network import Policy, PolicySpec
 from tests.envs.kinds import Solo
 
 SMALL = {"num_envs": 8, "rollout_steps": 32, "quiet": True}
@@ -109,22 +109,22 @@ def test_act_refuses_what_it_would_have_to_reshape(run):
     ids=str,
 )
 def test_actions_lie_inside_the_space_in_its_own_type(space):
-    policy, layout = Policy(Blueprint(BIT, space, Network())), ActionLayout(space)
+    policy, layout = Policy(PolicySpec(BIT, space, Network())), ActionLayout(space)
     rows = policy.actions.to_env(5 * policy.actions.uniform(200)).detach().numpy()
     assert all(space.contains(layout.decode(row)) for row in rows)
 
 
 def test_an_action_with_one_bound_starts_at_that_bound():
-    policy = Policy(Blueprint(BIT, spaces.Box(np.float32([50, -np.inf]), np.float32([np.inf, 3])), Network()))
+    policy = Policy(PolicySpec(BIT, spaces.Box(np.float32([50, -np.inf]), np.float32([np.inf, 3])), Network()))
     assert policy.head.bias.tolist() == [50, 0]
 
 
 def test_a_network_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):
     monkeypatch.setattr("surefoot.policy.size.free_bytes", lambda device: 10**9)
     with pytest.raises(UsageError, match=r"Lower network\.hidden"):
-        Policy(Blueprint(BIT, BIT, Network(hidden=[16384] * 64)))
+        Policy(PolicySpec(BIT, BIT, Network(hidden=[16384] * 64)))
     with pytest.raises(UsageError, match=r"Lower network\.blocks"):
-        BoardNetwork(BoardBlueprint(4, 9, 9, 82, True, 80, 1024))
+        BoardNetwork(BoardSpec(4, 9, 9, 82, True, 80, 1024))
 
 
 @pytest.mark.parametrize("name", [7, "red/1", "a.b", "final_boss", "\x1b[2J", "return", "eval", "env", ("a", 1), "%2F"])

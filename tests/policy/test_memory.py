@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 
 import surefoot
+from surefoot.api.export import export
 from surefoot.envs.batch import BatchEnv, Group
 from surefoot.policy.memory import Memory, Recurrence
-from surefoot.training.export import export
 
 CUES, LENGTH = 3, 6
 KINDS = ["gru", "lstm"]

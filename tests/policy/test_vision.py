@@ -7,7 +7,7 @@ from gymnasium import spaces
 import surefoot
 from surefoot.errors import UsageError
 from surefoot.policy.vision import ImageEncoder, has_channels_last
-from surefoot.training.seats import Rollout
+from surefoot.rollouts.buffers import Rollout
 
 KINDS = ["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 QUICK = {"num_envs": 16, "rollout_steps": 8, "algorithm.epochs": 4, "algorithm.minibatches": 2, "threads": 1}

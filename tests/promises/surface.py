@@ -8,14 +8,14 @@ import typer
 
 import surefoot
 from surefoot import cli, tasks
+from surefoot.api.train import Run
 from surefoot.config.fields import describe
 from surefoot.config.schema import describe_keys
 from surefoot.guard.causes import CAUSES, WARNINGS
-from surefoot.guard.launch import _parser as watch_parser
+from surefoot.guard.watching.launch import _parser as watch_parser
+from surefoot.methods.alphazero.agent import GameAgent
 from surefoot.policy.agent import Agent
 from surefoot.tasks.dialogue.conversation import Conversation
-from surefoot.training.api import Run
-from surefoot.training.selfplay.agent import GameAgent
 from tests.processes import ROOT
 
 PUBLIC = Path(__file__).with_name("public.txt")

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import surefoot
+from surefoot.methods.choice import configure
 from surefoot.runs.checkpoints import find_checkpoint
-from surefoot.training import sources
+from surefoot.sources.settings import plays_as_stored
 from tests.projects import ENCODER, ENV, TINY
 
 WRAPPER = "import gymnasium\nclass Same(gymnasium.Wrapper): ...\n"
@@ -80,4 +81,4 @@ def test_a_presets_maps_move_with_the_project(project):
     Path("old").rename("new")
     assert surefoot.evaluate("new/runs/a")["step"] == run.summary["steps"]
     played = find_checkpoint("new/runs/a").record["state"]
-    assert sources.plays_as_stored(sources.configure("new/runs/a/config.yaml", {}), played)
+    assert plays_as_stored(configure("new/runs/a/config.yaml", {}), played)

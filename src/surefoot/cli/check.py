@@ -49,12 +49,12 @@ def _is_a_path(target: str) -> bool:
 
 
 def _check_env(source: str, settings: list[str], trust: bool) -> Report:
+    from surefoot.api.check_env import find_faults
     from surefoot.guard.incidents import as_json, render
     from surefoot.runs.trust import granted
-    from surefoot.training.probe import probe_env
 
     with granted(trust):
-        found = probe_env(source, settings)
+        found = find_faults(source, settings)
     lines = ["\n\n".join(map(render, found)) or f"{source} is sound: random play found nothing wrong."]
     return {"source": source, "findings": list(map(as_json, found))}, lines, NumericalFault.exit_status if found else 0
 

@@ -20,16 +20,18 @@ def episodes(
 ) -> None:
     """Write PointNav episodes in Habitat's format. They are those that `eval` or `train` plays with these settings."""
     from surefoot.config.text import parse_overrides
+    from surefoot.methods.choice import configure
+    from surefoot.rollouts.evaluation import evaluation_env
+    from surefoot.runtime.seeds import derive_seed
+    from surefoot.sources.making import make_env
     from surefoot.tasks.pointnav import PRESETS, export
     from surefoot.tasks.pointnav.env import PointNav
-    from surefoot.training import sources
-    from surefoot.training.evaluation import evaluation_env
 
     export.require_new(out)
     (preset,) = PRESETS
-    config = sources.configure(preset, parse_overrides(settings or []) | {"device": "cpu"})
-    seed = sources.derive_seed(config.seed, "training", 0)
-    env = sources.make_env(config, seed) if training else evaluation_env(config)
+    config = configure(preset, parse_overrides(settings or []) | {"device": "cpu"})
+    seed = derive_seed(config.seed, "training", 0)
+    env = make_env(config, seed) if training else evaluation_env(config)
     assert isinstance(env, PointNav)
     for line in env.left_out:
         print(line, file=sys.stderr)

@@ -24,19 +24,19 @@ def evaluate(
 ) -> None:
     """Score a trained policy on fresh episodes."""
     with reserved_stdout():
+        from surefoot.api.evaluate import evaluation_settings, score
         from surefoot.config.text import parse_overrides
         from surefoot.runs.trust import granted
-        from surefoot.training import trained
 
-        flags = trained.evaluation_settings(episodes, greedy, opponent)
+        flags = evaluation_settings(episodes, greedy, opponent)
         with granted(trust):
-            result = trained.score(run, parse_overrides(settings or []) | flags, checkpoint, group)
+            result = score(run, parse_overrides(settings or []) | flags, checkpoint, group)
     print(json.dumps(result) if as_json else _as_text(result))
 
 
 def _as_text(result: dict[str, Any]) -> str:
+    from surefoot.api.evaluate import named_scores
     from surefoot.runs.display import number, printable
-    from surefoot.training.trained import named_scores
 
     against = f" against {result['opponent']}" if result["opponent"] else ""
     manner = "greedy" if result["greedy"] else "sampled"

@@ -18,9 +18,9 @@ def export(
     trust: Trust = False,
 ) -> None:
     """Write a trained policy as an ONNX model, checked against torch."""
+    from surefoot.api.export import write
     from surefoot.config.text import parse_overrides
     from surefoot.runs.trust import granted
-    from surefoot.training.export import write
 
     with granted(trust):
         file = write(run, output, unity, checkpoint, group, parse_overrides(settings or []))

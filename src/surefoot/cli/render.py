@@ -18,11 +18,11 @@ def render(
     trust: Trust = False,
 ) -> None:
     """Show a trained policy at play, as a GIF or a transcript."""
+    from surefoot.api.evaluate import evaluation_settings
+    from surefoot.api.render import write
     from surefoot.config.text import parse_overrides
     from surefoot.runs.trust import granted
-    from surefoot.training import trained
-    from surefoot.training.render import write
 
-    overrides = parse_overrides(settings or []) | trained.evaluation_settings(None, None, opponent)
+    overrides = parse_overrides(settings or []) | evaluation_settings(None, None, opponent)
     with granted(trust):
         print(f"Wrote {write(run, output, episodes, checkpoint, overrides)}")

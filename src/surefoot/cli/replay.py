@@ -21,9 +21,9 @@ def replay(
     saved, folder = read_incident(incident), incident if incident.is_dir() else incident.parent
     print(printable(render(saved, folder)), end="\n\n")
     if saved.evidence.get("replay") == "update":
+        from surefoot.api.replay import replay_update
         from surefoot.config.text import parse_overrides
         from surefoot.runs.trust import granted
-        from surefoot.training.replay import replay_update
 
         with granted(trust):
             again = replay_update(folder, parse_overrides(settings or []))
@@ -31,7 +31,7 @@ def replay(
     elif settings:
         raise UsageError(f"{settings[0]}: only the replay of an update takes settings.")
     elif saved.evidence.get("replay") == "operator":
-        from surefoot.guard.replay import replay_call
+        from surefoot.guard.watching.replay import replay_call
 
         reproduced, lines = replay_call(saved)
     else:

@@ -17,6 +17,6 @@ def report(
     trust: Trust = False,
 ) -> None:
     """Write one HTML file with curves, incidents, settings and a replay. Several runs are compared."""
-    from surefoot.training.report import report as write
+    from surefoot.api.report import report as write
 
     print(f"Wrote {write(*runs, path=output, replay=not no_replay, trust=trust)}")

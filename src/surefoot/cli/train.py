@@ -20,9 +20,10 @@ def train(
     from surefoot.config.text import parse_overrides
 
     overrides = parse_overrides(settings or [])
+    from surefoot.api.train import start
     from surefoot.runs.trust import granted
-    from surefoot.training import api, devices
+    from surefoot.runtime import devices
 
     devices.keep_freed_memory()
     with granted(trust):
-        api.start(source, overrides, out, resume, force, api.Audience())
+        start(source, overrides, out, resume=resume, force=force)

@@ -8,6 +8,6 @@ SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_int
 
 def watch(context: typer.Context) -> None:
     """Run any PyTorch script, stop at the first harm from a bad number, and name its cause."""
-    from surefoot.guard.launch import main
+    from surefoot.guard.watching.launch import main
 
     main(context.args, "surefoot watch")

@@ -41,7 +41,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def nested_model(annotation: Any) -> type[BaseModel] | None:
-    """The settings model inside an annotation such as `League | None` or `dict[str, Player]`."""
+    """The settings model inside an annotation such as `League | None` or `dict[str, Actor]`."""
     if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(nested_model, get_args(annotation))), None)

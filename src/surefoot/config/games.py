@@ -1,27 +1,12 @@
 """The settings of self-play with tree search, for a `Game`."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole
 
 MAX_SIMULATIONS = 100_000
-
-GAME_DEFAULTS: dict[str, Any] = {
-    "steps": 200_000,
-    "num_envs": 128,
-    "rollout_steps": 8,
-    "algorithm": {
-        "name": "alphazero",
-        "learning_rate": 3e-3,
-        "value_coef": 1.5,
-        "max_grad_norm": 2.0,
-        "decay": {"learning_rate": 0.1},
-    },
-    "eval": {"opponent": "random"},
-}
-"""What a Game changes in the general defaults."""
 
 
 class Search(Settings):

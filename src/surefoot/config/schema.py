@@ -230,3 +230,7 @@ class Config(Settings):
 def describe_keys() -> dict[str, tuple[Any, str]]:
     """The default and the help of each dotted key."""
     return describe(Config)
+
+
+def keys_under(*sections: str) -> tuple[str, ...]:
+    return tuple(key for key in describe_keys() if key.partition(".")[0] in sections)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from surefoot.envs.batch import DRAW, Array, BatchEnv, Group
+from surefoot.envs.checks.replies import raise_failures
 from surefoot.envs.game import Game
 from surefoot.envs.game_contract import check_game
-from surefoot.envs.replies import raise_failures
 from surefoot.errors import EnvError
 
 

@@ -17,13 +17,6 @@ STAY = -1
 """In the place of an action: leave the position as it is."""
 
 
-class GameFound(UsageError):
-    """A source that was taken for an env made a `Game`."""
-
-    def __init__(self, source: str) -> None:
-        super().__init__(f"{source} is a Game, which trains only with algorithm.name=alphazero and no env_workers.")
-
-
 class Positions(NamedTuple):
     """A batch of states, and all that search needs to know of them."""
 

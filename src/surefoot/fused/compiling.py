@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-from surefoot.envs import launcher
+from surefoot.envs.kernels import launcher
 
 MIN_WORK_PER_THREAD = 8_000_000
 """In multiply-adds. Below this, waking a thread costs more than it saves."""

@@ -20,7 +20,7 @@ class Head(NamedTuple):
     bits: int
     log_std: np.ndarray  # [reals] bounded
     std: np.ndarray
-    scores: np.ndarray  # The actor's outputs: options, bits, means. `soften` takes each choice's best off its options.
+    scores: np.ndarray  # The actor's outputs: options, bits, means. `softmax` takes each choice's best off its options.
     odds: np.ndarray  # In 0..1: of each option against the likeliest, and of each bit's less likely value.
     totals: np.ndarray  # [K] of each choice's odds.
     expected: np.ndarray  # [K] each choice's expected score.
@@ -54,7 +54,7 @@ def take_row(head: Head, lane: int, outputs: np.ndarray, row: int, mask: np.ndar
 
 
 @kernel
-def soften(head: Head) -> None:
+def softmax(head: Head) -> None:
     scores, options = head.scores, head.borders[-1]
     for k in range(len(head.borders) - 1):
         best = load(scores, head.borders[k], 0)
@@ -74,7 +74,7 @@ def soften(head: Head) -> None:
 
 
 @kernel
-def draw(head: Head) -> None:
+def sample(head: Head) -> None:
     """Turn the noise in `head.action`, which is uniform but normal for real numbers, into a sample."""
     action, choices, options = head.action, len(head.borders) - 1, head.borders[-1]
     for k in range(choices):
@@ -100,7 +100,7 @@ def _chance(score: Any, against: Any) -> Any:
 
 
 @kernel
-def judge(head: Head) -> tuple[Any, Any]:
+def log_prob_and_entropy(head: Head) -> tuple[Any, Any]:
     """The log-probability of `head.action`, which is not finite if any output was invalid, and the entropy."""
     choices, options = len(head.borders) - 1, head.borders[-1]
     taken = load(head.action, 0, 0)
@@ -127,7 +127,7 @@ def judge(head: Head) -> tuple[Any, Any]:
 
 @kernel
 def differentiate(head: Head, by_log_prob: Any, by_entropy: Any, by_log_std: np.ndarray) -> None:
-    """From the loss's derivatives by the results of `judge`, replace each score by its own, and add to `by_log_std`."""
+    """From the loss's derivatives by those two, replace each score by its own, and add to `by_log_std`."""
     scores, choices, options = head.scores, len(head.borders) - 1, head.borders[-1]
     for k in range(choices):
         taken = load(head.action, k, 0) + head.borders[k]

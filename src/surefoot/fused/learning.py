@@ -62,8 +62,8 @@ def _within(x: Any, bound: float) -> Any:
 def _actor_loss(head: Head, numbers: np.ndarray, loss: Loss, sums: Sums) -> None:
     """Add up the statistics, and leave the derivatives in `head.scores`."""
     weight, advantage = load(numbers, WEIGHT, 0), load(numbers, ADVANTAGE, 0)
-    heads.soften(head)
-    log_prob, entropy = heads.judge(head)
+    heads.softmax(head)
+    log_prob, entropy = heads.log_prob_and_entropy(head)
     log_ratio = log_prob - load(numbers, OLD_LOG_PROB, 0)
     free = if_less(log_ratio, MAX_LOG_RATIO, 1, 0)
     log_ratio = if_less(MAX_LOG_RATIO, log_ratio, MAX_LOG_RATIO, log_ratio)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from surefoot.envs.spaces import VECTOR
 from surefoot.fused.compiling import entry, kernel
 from surefoot.fused.matrices import ELU, LINEAR, RELU, SILU, TANH, activate, multiply, padded, product
-from surefoot.policy.network import Policy, Tower
+from surefoot.policy.network import Backbone, Policy
 
 TILE_ROWS = 96
 MAX_PADDED_WEIGHTS = 2**23
@@ -38,15 +37,6 @@ class Tile(NamedTuple):
     deltas: np.ndarray  # The derivative of the loss by each value.
 
 
-def covers(policy: Policy) -> bool:
-    """Whether the actor is a plain MLP on a CPU. A team's critic stays with torch."""
-    network, layout = policy.blueprint.network, policy.observation_layout
-    plain = not (network.memory or network.encoder or network.scans) and set(layout.arrays) == {VECTOR}
-    widest = max([layout.size, *network.hidden]) * max([policy.actions.inputs, *network.hidden])
-    small = 2 * (len(network.hidden) + 1) * widest <= MAX_PADDED_WEIGHTS
-    return plain and small and network.activation in ACTIVATIONS and policy.head.weight.is_cpu
-
-
 def offsets(policy: Policy) -> dict[Tensor, int]:
     """Where each parameter starts among the flat parameters."""
     sizes = [parameter.numel() for parameter in policy.parameters()]
@@ -56,13 +46,13 @@ def offsets(policy: Policy) -> dict[Tensor, int]:
 def make_mlp(policy: Policy) -> Mlp:
     """Without weights yet: see `pack`."""
     rows: list[tuple[int, ...]] = []
-    starts, hidden = offsets(policy), ACTIVATIONS[policy.blueprint.network.activation]
+    starts, hidden = offsets(policy), ACTIVATIONS[policy.spec.network.activation]
 
     def add(source: int, layer: nn.Linear, activation: int) -> int:
         rows.append((source, layer.in_features, layer.out_features, activation, starts[layer.weight], 0))
         return len(rows)
 
-    def add_tower(tower: Tower) -> int:
+    def add_tower(tower: Backbone) -> int:
         source = 0
         for layer in (each for each in tower.layers if isinstance(each, nn.Linear)):
             source = add(source, layer, hidden)
@@ -70,8 +60,8 @@ def make_mlp(policy: Policy) -> Mlp:
 
     features = add_tower(policy.actor)
     actor = add(features, policy.head, LINEAR)
-    if policy.blueprint.critic == "local":
-        add(add_tower(policy.critic) if isinstance(policy.critic, Tower) else features, policy.value_head, LINEAR)
+    if policy.spec.critic == "local":
+        add(add_tower(policy.critic) if isinstance(policy.critic, Backbone) else features, policy.value_head, LINEAR)
     layers = np.array(rows, _LAYER)
     layers["adds"][actor - 1] = policy.critic is None
     inputs, outputs = int(layers["inputs"].max()) + 1, int(layers["outputs"].max())

@@ -45,9 +45,9 @@ def _act(head: Head, outputs: np.ndarray, row: int, rows: Rows, first: int, coun
         heads.take_row(head, lane, outputs, row + own, rows.mask, first + own)
         for k in range(len(head.action)):
             head.action[k, lane] = rows.noise[first + own, k]
-    heads.soften(head)
-    heads.draw(head)
-    store(head.odds, 0, 0, heads.judge(head)[0])  # The odds have served.
+    heads.softmax(head)
+    heads.sample(head)
+    store(head.odds, 0, 0, heads.log_prob_and_entropy(head)[0])  # The odds have served.
     sound = True
     for lane in range(count):
         for k in range(len(head.action)):

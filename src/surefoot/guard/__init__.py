@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from surefoot.errors import NumericalFault
-from surefoot.guard.options import DEFAULT_OUT, MAX_RECOVERIES, Options
+from surefoot.guard.watching.options import DEFAULT_OUT, MAX_RECOVERIES, Options
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def watch(
     At the first harm the report is printed, an incident is saved under `out`, and NumericalFault is raised.
     With `recover`, up to `max_recoveries` bad updates are skipped or undone first. `trace` examines every operator.
     """
-    from surefoot.guard.watcher import Watcher
+    from surefoot.guard.watching.watcher import Watcher
 
     watcher = Watcher(Options(Path(out), recover, trace, max_recoveries))
     watcher.install()

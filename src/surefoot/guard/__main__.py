@@ -3,7 +3,7 @@
 import sys
 
 from surefoot.errors import SurefootError
-from surefoot.guard.launch import main
+from surefoot.guard.watching.launch import main
 
 if __name__ == "__main__":
     try:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from surefoot.envs.masks import MaskReader, row_of
+from surefoot.envs.checks.masks import MaskReader, row_of
+from surefoot.envs.checks.values import BadValue, Malformed, ObservationReader
 from surefoot.envs.spaces import VECTOR
-from surefoot.envs.values import BadValue, Malformed, ObservationReader
 from surefoot.errors import NumericalFault, UsageError
 from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
@@ -25,8 +25,8 @@ class Agent:
         """By their options, since each has read the task's files."""
         self._device = policy.head.weight.device
         self._memory: torch.Tensor | None = None
-        self.observation_space = policy.blueprint.observation_space
-        self.action_space = policy.blueprint.action_space
+        self.observation_space = policy.spec.observation_space
+        self.action_space = policy.spec.action_space
         self._observations = ObservationReader(policy.observation_layout)
         self._masks = MaskReader(policy.actions.layout, self.observation_space, self.action_space)
 

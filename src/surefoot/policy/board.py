@@ -17,7 +17,7 @@ SUMMARY_WIDTH, FLATTENED_CHANNELS = 64, 8
 
 
 @dataclass(frozen=True)
-class BoardBlueprint:
+class BoardSpec:
     planes: int
     height: int
     width: int
@@ -77,16 +77,16 @@ class Block(nn.Module):
 class BoardNetwork(nn.Module):
     """Where actions are points, no weight depends on the board's size."""
 
-    def __init__(self, blueprint: BoardBlueprint) -> None:
+    def __init__(self, spec: BoardSpec) -> None:
         super().__init__()
-        require_room(blueprint.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
-        self.blueprint, channels, points = blueprint, blueprint.channels, blueprint.height * blueprint.width
-        blocks = (Block(channels, blueprint.blocks, pools=index % 2 == 1) for index in range(blueprint.blocks))
-        self.trunk = nn.Sequential(_convolution(blueprint.planes, channels, 1), nn.ReLU(inplace=True), *blocks)
-        by_points = blueprint.actions_are_points
+        require_room(spec.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
+        self.spec, channels, points = spec, spec.channels, spec.height * spec.width
+        blocks = (Block(channels, spec.blocks, pools=index % 2 == 1) for index in range(spec.blocks))
+        self.trunk = nn.Sequential(_convolution(spec.planes, channels, 1), nn.ReLU(inplace=True), *blocks)
+        by_points = spec.actions_are_points
         self.each_point = nn.Linear(channels, 2 if by_points else 1 + FLATTENED_CHANNELS)
         self.summary = nn.Linear(channels + (2 if by_points else FLATTENED_CHANNELS * points), SUMMARY_WIDTH)
-        self.whole_board = nn.Linear(SUMMARY_WIDTH, 1 + blueprint.actions - by_points * points)
+        self.whole_board = nn.Linear(SUMMARY_WIDTH, 1 + spec.actions - by_points * points)
 
     def forward(self, planes: Tensor) -> Prediction:
         """`planes` is [B, P, H, W]."""
@@ -97,7 +97,7 @@ class BoardNetwork(nn.Module):
     def heads(self, features: Tensor) -> Prediction:
         """From [B, H x W, C]. They stay in float32, because search compares values that differ little."""
         local = self.each_point(features)
-        ownership, by_points = local[..., 0], self.blueprint.actions_are_points
+        ownership, by_points = local[..., 0], self.spec.actions_are_points
         if by_points:  # The expected lead in area, and how good the best point looks.
             seen = torch.stack([4 * ownership.tanh().mean(1), local[..., 1].amax(1) / 4], 1)
         else:

@@ -48,7 +48,7 @@ def _leaf_values(policy: Policy, route: Route, rows: int, rng: np.random.Generat
 
 def _draw_case(policy: Policy, rows: int) -> Case:
     rng, actions = np.random.default_rng(rows), policy.actions.layout
-    mask = rng.random((rows, actions.full_mask_size if policy.blueprint.forces_bits else actions.mask_size)) < 0.5
+    mask = rng.random((rows, actions.full_mask_size if policy.spec.forces_bits else actions.mask_size)) < 0.5
     for count, end in zip(actions.choices, np.cumsum(actions.choices), strict=True):
         mask[np.arange(rows), end - 1 - rng.integers(count, size=rows)] = True
     return Case(
@@ -125,7 +125,7 @@ def to_onnx(policy: Policy, unity: bool = False) -> bytes:
 
 def board_to_onnx(network: BoardNetwork) -> bytes:
     """The same for the network of a `Game`, without the search."""
-    graph, sizes = BoardGraph(network), network.blueprint
+    graph, sizes = BoardGraph(network), network.spec
 
     def examples(rows: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         planes = torch.rand(rows, sizes.planes, sizes.height, sizes.width).round()

@@ -56,8 +56,8 @@ class Graph(nn.Module):
         super().__init__()
         self.policy = policy
         self.seen, self.acted = policy.observation_layout, policy.actions.layout
-        self.memory_size, self.masked = policy.actor.memory_size, policy.blueprint.masked
-        self.forces_bits = self.masked and policy.blueprint.forces_bits
+        self.memory_size, self.masked = policy.actor.memory_size, policy.spec.masked
+        self.forces_bits = self.masked and policy.spec.forces_bits
 
     def inputs(self, case: Case) -> dict[str, Tensor]:
         raise NotImplementedError

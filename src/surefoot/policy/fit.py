@@ -7,17 +7,17 @@ from surefoot.config import references
 from surefoot.envs.matching import differences
 from surefoot.envs.spaces import ObservationLayout
 from surefoot.errors import UsageError
-from surefoot.policy.network import Blueprint
+from surefoot.policy.network import PolicySpec
 
 _WITHOUT_EFFECT = {"log_std", "sequence_length", "blocks", "channels"}
 """Settings that do not change what given weights compute."""
 
 
-def _shapes(blueprint: Blueprint) -> dict[str, tuple[int, ...]]:
-    return {key: shape for key, (shape, _) in ObservationLayout(blueprint.observation_space).arrays.items()}
+def _shapes(spec: PolicySpec) -> dict[str, tuple[int, ...]]:
+    return {key: shape for key, (shape, _) in ObservationLayout(spec.observation_space).arrays.items()}
 
 
-def space_differences(stored: Blueprint, wanted: Blueprint, any_bounds: bool) -> Iterator[str]:
+def space_differences(stored: PolicySpec, wanted: PolicySpec, any_bounds: bool) -> Iterator[str]:
     """`any_bounds` lets the bounds of observations differ, except those that scale an image."""
     # NormalizeObservation hides the bounds and the type of the raw space.
     if stored.standardised == wanted.standardised or not (stored.standardised or wanted.standardised):
@@ -27,7 +27,7 @@ def space_differences(stored: Blueprint, wanted: Blueprint, any_bounds: bool) ->
     yield from differences("action", stored.action_space, wanted.action_space)
 
 
-def network_differences(stored: Blueprint, wanted: Blueprint) -> Iterator[str]:
+def network_differences(stored: PolicySpec, wanted: PolicySpec) -> Iterator[str]:
     unused = _WITHOUT_EFFECT | (set() if wanted.network.memory else {"memory_size"})
     unused |= set() if len(_shapes(wanted)) > 1 and not wanted.network.encoder else {"vision"}
     for key, here in wanted.network:
@@ -39,7 +39,7 @@ def network_differences(stored: Blueprint, wanted: Blueprint) -> Iterator[str]:
         yield f"the critic is {stored.critic} there and {wanted.critic} here, as algorithm.name has it"
 
 
-def require_raw_observations(stored: Blueprint, wanted: Blueprint, path: Path) -> None:
+def require_raw_observations(stored: PolicySpec, wanted: PolicySpec, path: Path) -> None:
     """The lost statistics of a vector can be estimated, if the policy has a normaliser to hold them."""
     can_estimate = stored.network.normalize_observations and len(_shapes(stored)) == 1
     if wanted.standardised and stored.standardised is None and not can_estimate:

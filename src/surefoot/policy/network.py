@@ -23,7 +23,7 @@ SIZE_SETTINGS = "network.hidden or network.memory_size"
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PolicySpec:
     """All that decides a policy's shape."""
 
     observation_space: spaces.Space
@@ -62,7 +62,7 @@ class Blueprint:
         return {**vars(self), **written, "network": self.network.model_dump(mode="json")}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Blueprint":
+    def from_json(cls, data: dict[str, Any]) -> "PolicySpec":
         read = {name: space_from_json(data[name]) for name in ("observation_space", "action_space")}
         fields: dict[str, Any] = {"standardised": None, **data, **read, "network": Network(**data["network"])}
         return cls(**fields)
@@ -83,7 +83,7 @@ class Outputs(NamedTuple):
     baseline: Tensor | None = None  # [B] POCA's, if the actions were given
 
 
-class Tower(nn.Module):
+class Backbone(nn.Module):
     """Encoder, hidden layers, then memory if there is any."""
 
     def __init__(self, layout: ObservationLayout, network: Network) -> None:
@@ -105,31 +105,31 @@ class Tower(nn.Module):
 
 
 class Policy(nn.Module):
-    def __init__(self, blueprint: Blueprint, device: torch.device | str = "cpu") -> None:
+    def __init__(self, spec: PolicySpec, device: torch.device | str = "cpu") -> None:
         super().__init__()
-        require_room(blueprint.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
-        self.blueprint = blueprint
-        network, wide = blueprint.network, wide_float(device)
-        layout = self.observation_layout = ObservationLayout(blueprint.observation_space)
+        require_room(spec.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
+        self.spec = spec
+        network, wide = spec.network, wide_float(device)
+        layout = self.observation_layout = ObservationLayout(spec.observation_space)
         normalise = network.normalize_observations
         self.normaliser = Normaliser(layout.size, wide) if normalise else None
-        self.state_normaliser = Normaliser(blueprint.state_size, wide) if normalise and blueprint.state_size else None
+        self.state_normaliser = Normaliser(spec.state_size, wide) if normalise and spec.state_size else None
         self.reward_scaler = RewardScaler(wide)
 
-        self.actor = Tower(layout, network)
-        self.actions = Actions(ActionLayout(blueprint.action_space), network.log_std)
+        self.actor = Backbone(layout, network)
+        self.actions = Actions(ActionLayout(spec.action_space), network.log_std)
         self.head = linear(self.actor.size, self.actions.inputs, gain=0.01)
         with torch.no_grad():
             self.head.bias[self.actions.layout.mask_size :] = self.actions.first_means()
-        self.critic: Tower | CentralCritic | AttentionCritic | None
-        if blueprint.critic == "central":
-            self.critic = CentralCritic(layout, network, blueprint.agents, blueprint.state_size)
-        elif blueprint.critic == "attention":
-            self.critic = AttentionCritic(layout, network, blueprint.agents, self.actions.inputs)
+        self.critic: Backbone | CentralCritic | AttentionCritic | None
+        if spec.critic == "central":
+            self.critic = CentralCritic(layout, network, spec.agents, spec.state_size)
+        elif spec.critic == "attention":
+            self.critic = AttentionCritic(layout, network, spec.agents, self.actions.inputs)
         else:
-            self.critic = None if network.shared else Tower(layout, network)
+            self.critic = None if network.shared else Backbone(layout, network)
             self.value_head = linear(self.actor.size, 1, gain=1.0)
-        self.memory_size = self.actor.memory_size * (2 if isinstance(self.critic, Tower) else 1)
+        self.memory_size = self.actor.memory_size * (2 if isinstance(self.critic, Backbone) else 1)
         """The actor's state, followed by the critic's if it has its own."""
         self.to(device).eval()
 
@@ -139,7 +139,7 @@ class Policy(nn.Module):
         return {**observations, VECTOR: self.normaliser(observations[VECTOR])}
 
     def normalise_state(self, state: Tensor | None) -> Tensor | None:
-        if state is None or not self.blueprint.state_size:
+        if state is None or not self.spec.state_size:
             return None
         return state if self.state_normaliser is None else self.state_normaliser(state)
 
@@ -155,13 +155,13 @@ class Policy(nn.Module):
         assert isinstance(self.critic, AttentionCritic)
         taken = None if action is None else self.actions.one_hot(action)
         scores = self.critic(inputs.observations, inputs.present, taken)
-        value = scores[:, :1].expand(-1, self.blueprint.agents).flatten()
+        value = scores[:, :1].expand(-1, self.spec.agents).flatten()
         return value, None if action is None else scores[:, 1:].flatten()
 
     def forward(self, inputs: Inputs, action: Tensor | None = None) -> Outputs:
         features, memory = self.actor(inputs)
         distribution = self.actions(self.head(features), inputs.mask)
-        if self.blueprint.critic != "local":
+        if self.spec.critic != "local":
             value, baseline = self.team_values(inputs, action)
             return Outputs(distribution, value, memory, baseline)
         if self.critic is not None:

@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -131,12 +132,12 @@ class Checkpoints:
 
     def _by_score(self) -> list[Path]:
         def score(path: Path) -> tuple[bool, int, float]:
-            """Scores from an earlier stage of a curriculum cannot be compared with later ones."""
+            """Scores from an earlier lesson of a curriculum cannot be compared with later ones."""
             try:
                 record = Checkpoint.read(path).record
             except Damaged:
                 record = {"score": None}
-            return record["score"] is not None, record.get("stage", 0), record["score"] or 0.0
+            return record["score"] is not None, record.get("lessons_done", 0), record["score"] or 0.0
 
         return sorted(self.paths(), key=score)
 
@@ -215,3 +216,8 @@ def find_checkpoint(path: str | os.PathLike[str], which: str | int = "last") -> 
     if not Checkpoints(folder).folder.is_dir():
         raise UsageError(f"{folder} is not a run folder: it has no checkpoints/.")
     return Checkpoints(folder).find(which)
+
+
+def method_name(record: Mapping[str, Any]) -> str:
+    """The method that wrote a checkpoint's record or an incident's evidence. The first release did not store it."""
+    return record.get("method") or ("alphazero" if "board" in record else "on-policy")

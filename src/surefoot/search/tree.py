@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.envs.game import STAY, Positions
-from surefoot.envs.launcher import inline, kernel
+from surefoot.envs.kernels.launcher import inline, kernel
 
 ROOT, UNVISITED = 0, 0
 """The root is nobody's child, so its number can mark an edge that has none."""

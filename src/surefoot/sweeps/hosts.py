@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from surefoot.errors import UsageError
 from surefoot.runs.folder import JOB_LOG
-from surefoot.training.scale import cluster, processes
+from surefoot.runtime import cluster, processes
 
 POLL_SECONDS, SAVE_SECONDS = 0.1, 60.0
 

@@ -12,25 +12,27 @@ from typing import Any
 
 import filelock
 
+from surefoot.api.evaluate import named_scores, score
+from surefoot.api.train import start
 from surefoot.config import layers
 from surefoot.config.text import read_yaml
 from surefoot.errors import Interrupted, NumericalFault, SurefootError
+from surefoot.methods.choice import configure
 from surefoot.runs.folder import CONFIG, RunFolder, discreet
 from surefoot.runs.trust import granted
-from surefoot.training import api, devices, sources, trained
+from surefoot.runtime import devices, processes
 from surefoot.training.recorder import Callback
-from surefoot.training.scale import processes
 
 LOCK = ".job.lock"
 
 
 def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -> dict[str, Any]:
     """The fields of an `Outcome`, after that `share` of the run."""
-    audience = api.Audience(callback=_pause(run, share) if share < 1 else None)
+    callback = _pause(run, share) if share < 1 else None
     machine = {"device": settings.get("device", "cpu"), "threads": settings["threads"]}
     try:
-        summary = api.start(source, settings, run, resume=True, force=False, audience=audience).summary
-        result = trained.score(run, machine, "last", None)
+        summary = start(source, settings, run, resume=True, force=False, callback=callback).summary
+        result = score(run, machine, "last", None)
     except Interrupted:
         raise
     except NumericalFault as fault:
@@ -43,14 +45,14 @@ def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -
         return {"error": _told(error, source, settings)}
     if result["return"] is None:
         return {"error": "Faults cut every episode of its evaluation.", "incidents": summary["incidents"], "cut": 1.0}
-    scores = {name: x for name, x in trained.named_scores(result).items() if x is not None and math.isfinite(x)}
+    scores = {name: x for name, x in named_scores(result).items() if x is not None and math.isfinite(x)}
     return {"scores": scores, "incidents": summary["incidents"], "cut": result["cut_episodes"] / result["episodes"]}
 
 
 def _told(error: SurefootError, source: str, settings: dict[str, Any]) -> str:
     """The message goes into sweep.json."""
     with contextlib.suppress(SurefootError):
-        settings = layers.as_stored(sources.configure(source, settings))
+        settings = layers.as_stored(configure(source, settings))
     return discreet(str(error), settings)
 
 

@@ -7,8 +7,12 @@ from typing import Any
 
 from surefoot.config.schema import Config
 from surefoot.errors import UsageError
+from surefoot.methods.choice import configure
 from surefoot.runs import naming
 from surefoot.runs.folder import LEDGER, RunFolder
+from surefoot.runtime import cluster
+from surefoot.runtime.devices import require_device
+from surefoot.sources.settings import cores, default_threads
 from surefoot.sweeps import folders
 from surefoot.sweeps.hosts import Here, OnRay
 from surefoot.sweeps.ledger import Ledger
@@ -16,8 +20,6 @@ from surefoot.sweeps.search import Goal, Grid, Optuna
 from surefoot.sweeps.space import Space
 from surefoot.sweeps.standings import standings, write_best
 from surefoot.sweeps.sweep import Sweep
-from surefoot.training import sources
-from surefoot.training.scale import cluster
 
 DEFAULT_TRIALS, MAX_TRIALS = 20, 10_000
 MOST_SEARCHES_AT_ONCE = 4
@@ -41,7 +43,7 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     if not space.varied and len(space.seeds) < 2:
         raise UsageError("Nothing varies. Give KEY=A,B or KEY=LOW..HIGH, as in algorithm.learning_rate=1e-3,3e-4.")
     address = space.fixed.pop("ray.address", None)  # It says where the jobs go, and is none of their business.
-    config, *_ = (sources.configure(source, space.fixed | sample) for sample in space.samples())
+    config, *_ = (configure(source, space.fixed | sample) for sample in space.samples())
     trials = options.trials or (DEFAULT_TRIALS if space.ranges else space.grid_size)
     if trials > MAX_TRIALS:
         raise UsageError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Search with --trials N.")
@@ -110,8 +112,8 @@ def _host(
         ray = stack.enter_context(cluster.connection(address, 0))
         jobs = options.jobs or min(runs, max(1, int(ray.cluster_resources().get("CPU", 0)) // cpus))
         return OnRay(ray, cpus, gpus), jobs, threads or 1
-    sources.require_device(config.device)
+    require_device(config.device)
     one_at_a_time = on_gpu or config.source.startswith("unity:")  # Its jobs would share a port.
-    jobs = min(runs, options.jobs or (1 if one_at_a_time else max(1, sources.cores() // cpus)))
+    jobs = min(runs, options.jobs or (1 if one_at_a_time else max(1, cores() // cpus)))
     host = OnRay(stack.enter_context(cluster.connection(None, jobs)), 1, gpus) if options.ray else Here()
-    return host, jobs, threads or sources.default_threads(jobs * config.workers, config.env_workers)
+    return host, jobs, threads or default_threads(jobs * config.workers, config.env_workers)

@@ -12,7 +12,7 @@ from surefoot.errors import UsageError, did_you_mean, import_extra
 def parallel_env(preset: str, **options: Any) -> Any:
     """A preset's env as a PettingZoo `ParallelEnv`. Keyword arguments are laid over the preset's `env.*` options."""
     import_extra("pettingzoo", "pettingzoo")
-    from surefoot.envs.pettingzoo_view import ParallelView
+    from surefoot.envs.views.pettingzoo import ParallelView
 
     presets = tasks.presets()
     if preset not in presets:

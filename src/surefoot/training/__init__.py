@@ -1,1 +1,1 @@
-"""The loop and its parts. Axes: T time, N envs, A agents of a group, B a flat batch."""
+"""The loop, and what it asks of a method."""

@@ -14,32 +14,21 @@ import torch
 from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.errors import EnvError, Interrupted, NumericalFault, StorageError, import_extra
+from surefoot.rollouts.rows import episode_metrics
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.display import Display
 from surefoot.runs.folder import RunFolder
-from surefoot.training import sources
-from surefoot.training.devices import borrowed_torch, set_random_state
-from surefoot.training.faults import Reporter
-from surefoot.training.generators import borrowed_generators, set_generators_state
-from surefoot.training.on_policy import OnPolicy
+from surefoot.runtime.devices import borrowed_torch, require_device, set_random_state
+from surefoot.runtime.faults import Reporter
+from surefoot.runtime.ranks import RankLost
+from surefoot.runtime.seeds import borrowed_generators, derive_seed, set_generators_state
+from surefoot.sources.settings import plays_as_stored
 from surefoot.training.progress import Progress
-from surefoot.training.recorder import Audience, Recorder
-from surefoot.training.rows import episode_metrics
-from surefoot.training.scale.leader import Leader
-from surefoot.training.scale.ranks import RankLost
-from surefoot.training.selfplay.fleet import Fleet
-from surefoot.training.selfplay.settings import refuse_game_settings
-from surefoot.training.selfplay.trainer import AlphaZero
+from surefoot.training.recorder import Callback, Recorder
 from surefoot.training.trainer import Played, Trainer
 from surefoot.training.watchdog import Abandoned, Watchdog
 
 _STATUSES = {NumericalFault: "fault", KeyboardInterrupt: "interrupted", Abandoned: "interrupted"}
-
-
-def _trainer_for(config: Config) -> Callable[..., Trainer[Any]]:
-    if sources.is_game(config):
-        return Fleet if config.workers > 1 or config.ray.address else AlphaZero
-    return Leader if config.workers > 1 else OnPolicy
 
 
 class Training:
@@ -50,16 +39,19 @@ class Training:
         config: Config,
         folder: RunFolder,
         resumed: Checkpoint | None,
-        audience: Audience,
+        make_trainer: Callable[[Reporter], Trainer[Any]],
         stack: contextlib.ExitStack,
+        *,
+        quiet: bool,
+        callback: Callback | None,
     ) -> None:
-        self.config, self.folder, self.resumed, self._callback = config, folder, resumed, audience.callback
+        self.config, self.folder, self.resumed, self._callback = config, folder, resumed, callback
         self._called_off = False
         self.state = resumed.state() if resumed else {}
         self.progress = Progress(**self.state.get("progress", {}))
-        self.display = Display(f"surefoot  {config.source}", audience.quiet)
-        self.reporter = Reporter(config.guard, self.progress, self.display.warn)
-        sources.require_device(config.device)
+        self.display = Display(f"surefoot  {config.source}", quiet)
+        self.reporter = Reporter(config.guard, lambda: (self.progress.steps, self.progress.updates), self.display.warn)
+        require_device(config.device)
         if config.wandb:
             import_extra("wandb", "wandb")
         self._recorder: Recorder | None = None
@@ -68,10 +60,8 @@ class Training:
         self._watchdog = Watchdog(config.guard.stall_seconds, self._tell_of_stall, lambda: self._end_early(Abandoned()))
         self._watch = stack.enter_context(contextlib.ExitStack())  # It must outlast the env's `close`.
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
-        stack.enter_context(borrowed_generators(sources.derive_seed(config.seed, "generators", self.progress.steps)))
-        self.trainer: Trainer[Any] = _trainer_for(config)(config, self.reporter, resumed, stack)
-        if not sources.is_game(config):  # Only now is it known that the source makes no Game.
-            refuse_game_settings(config)
+        stack.enter_context(borrowed_generators(derive_seed(config.seed, "generators", self.progress.steps)))
+        self.trainer: Trainer[Any] = make_trainer(self.reporter)
 
     def loop(self, recorder: Recorder) -> None:
         config, trainer, progress, timed = self.config, self.trainer, self.progress, self.progress.timed
@@ -116,7 +106,7 @@ class Training:
         progress.outlying_episodes += int((np.isnan(returns) & ~episodes.cut).sum())
         progress.finished = self.trainer.is_finished
         progress.add_returns(returns.tolist())
-        progress.enter(*self.trainer.stage)
+        progress.enter(*self.trainer.lessons)
 
     def run(self) -> dict[str, Any]:
         """Train until the run is done, and give its summary. The caller holds the folder's lock."""
@@ -155,10 +145,10 @@ class Training:
             self.trainer.start()
         else:
             self._resume(self.resumed.step)
-        self.progress.enter(*self.trainer.stage)
+        self.progress.enter(*self.trainer.lessons)
 
     def _resume(self, step: int) -> None:
-        exact = self.trainer.load(self.state["trainer"], sources.plays_as_stored(self.config, self.state))
+        exact = self.trainer.load(self.state["trainer"], plays_as_stored(self.config, self.state))
         set_random_state(torch.device(self.config.device), self.state["random"])
         if exact and "generators" in self.state:
             set_generators_state(self.state["generators"])

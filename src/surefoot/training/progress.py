@@ -9,9 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from surefoot.config.schema import Config
-from surefoot.training.levels import MARGIN, QUORUM
-
-RECENT_EPISODES = 100
+from surefoot.rollouts.levels import MARGIN, QUORUM
+from surefoot.rollouts.scores import RECENT_EPISODES
 
 
 def steady_mean(scores: list[float]) -> float:
@@ -43,9 +42,9 @@ class Progress:
     """The trainer has nothing left to learn."""
     rating: dict[str, Any] | None = None
     """The `step` and the `elo` of a Game's latest match."""
-    stage: int = 0
-    """Of the curriculum. The recent returns are all of this stage."""
-    in_last_stage: bool = True
+    lessons_done: int = 0
+    """Of the curriculum. The recent returns are all from after the last of them."""
+    in_last_lesson: bool = True
     wandb_id: str | None = None
 
     @property
@@ -65,11 +64,11 @@ class Progress:
         scored = [each for each in returns if math.isfinite(each)]
         self.recent_returns = [*self.recent_returns, *scored[-RECENT_EPISODES:]][-RECENT_EPISODES:]
 
-    def enter(self, stage: int, is_last: bool) -> None:
+    def enter(self, lessons_done: int, is_last: bool) -> None:
         """Returns from an easier lesson say nothing of this one."""
-        if stage != self.stage:
+        if lessons_done != self.lessons_done:
             self.recent_returns = []
-        self.stage, self.in_last_stage = stage, is_last
+        self.lessons_done, self.in_last_lesson = lessons_done, is_last
 
     def horizon(self, config: Config, steps: int, seconds: float) -> float:
         """The step at which the schedules end, once so many more `steps` and `seconds` have been spent."""
@@ -85,7 +84,7 @@ class Progress:
         return max((min(1.0, at / limit) if limit else 1.0 for at, limit in limits if limit is not None), default=None)
 
     def is_done(self, config: Config) -> bool:
-        target, is_due = config.target_return, len(self.recent_returns) == RECENT_EPISODES and self.in_last_stage
+        target, is_due = config.target_return, len(self.recent_returns) == RECENT_EPISODES and self.in_last_lesson
         reached = target is not None and is_due and steady_mean(self.recent_returns) >= target
         return self.finished or reached or self.share_done(config) == 1
 

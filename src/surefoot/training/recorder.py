@@ -4,32 +4,25 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from surefoot.config.schema import Config
+from surefoot.rollouts.rows import evaluation_metrics
 from surefoot.runs.checkpoints import WEIGHTS, Checkpoint
 from surefoot.runs.display import Display, Status, clock, number
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.metrics import MetricsLog
 from surefoot.runs.wandb_log import WandBLog
-from surefoot.training import sources
-from surefoot.training.devices import random_state
-from surefoot.training.faults import Reporter
-from surefoot.training.generators import generators_state
+from surefoot.runtime.devices import random_state
+from surefoot.runtime.faults import Reporter
+from surefoot.runtime.seeds import generators_state
+from surefoot.sources.settings import env_record
 from surefoot.training.progress import Progress
-from surefoot.training.rows import evaluation_metrics
 from surefoot.training.trainer import RATING, Trainer
 
 Callback = Callable[[dict[str, Any]], object]
-
-
-class Audience(NamedTuple):
-    """Who follows a run, apart from its folder."""
-
-    quiet: bool = False
-    callback: Callback | None = None
 
 
 class Recorder:
@@ -82,11 +75,11 @@ class Recorder:
         return dict(row)
 
     def _score(self) -> float | None:
-        """What `best` goes by. The return of self-play says nothing of strength."""
+        """What `best` goes by."""
         progress = self._progress
         if self._config.eval.every_steps:
             latest, key = progress.evaluation, "return"
-        elif sources.is_game(self._config):
+        elif self._trainer.is_rated:
             latest, key = progress.rating, "elo"
         else:
             return progress.steady_return
@@ -106,9 +99,9 @@ class Recorder:
             "progress": asdict(progress),
             "random": random_state(torch.device(config.device)),
             "generators": generators_state(),
-            "env": sources.env_record(config),
+            "env": env_record(config),
         }
-        details = {"score": self._score(), "stage": progress.stage, "metrics_bytes": self._metrics.size}
+        details = {"score": self._score(), "lessons_done": progress.lessons_done, "metrics_bytes": self._metrics.size}
         details |= self._trainer.description()
         details |= self._folder.settings_record(config)
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
@@ -151,18 +144,13 @@ class Recorder:
         ]
         if progress.rating:
             lines[0] += f" Its last match rated it {progress.rating['elo']:+,.0f} Elo from its first network."
-        elif progress.recent_return is not None and not sources.is_game(self._config):
+        elif progress.recent_return is not None and not self._trainer.is_rated:
             count = len(progress.recent_returns)
             lines[0] += f" The last {count} episodes returned {number(progress.recent_return)} on average."
         if faults := self._reporter.counts():
             lines.append("Incidents: " + ", ".join(f"{cause} x{count:,}" for cause, count in faults.items()) + ".")
-        if progress.cut_episodes and sources.is_game(self._config):
-            lines.append(f"{progress.cut_episodes:,} of {progress.episodes:,} games were dropped: repair the Game.")
-        elif progress.cut_episodes:
-            lines.append(
-                f"{progress.cut_episodes:,} of {progress.episodes:,} episodes were cut, and score no better than the "
-                "worst whole one. Repair the env to learn what really happens in them."
-            )
+        if progress.cut_episodes:
+            lines.append(f"{progress.cut_episodes:,} of {progress.episodes:,} {self._trainer.cut_words}")
         if progress.outlying_episodes:
             count = progress.outlying_episodes
             lines.append(f"The scores leave out {count:,} of the episodes, for a return far beyond all others.")

@@ -1,20 +1,14 @@
-"""What the loop asks of a way of training. On-policy learning and self-play with search each provide it."""
+"""What the loop asks of a way of training. Each method provides it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from surefoot.algorithms.schedules import Position
-from surefoot.training.episodes import Episodes
+from surefoot.rollouts.curriculum import LessonsDone
+from surefoot.rollouts.episodes import Episodes
 
 RATING = "match/elo"
 """A trainer that gives this metric has rated its current weights, which are then saved with it as their score."""
-
-
-class Stage(NamedTuple):
-    """How far a curriculum has come. The scores of different stages cannot be compared."""
-
-    number: int = 0
-    is_last: bool = True
 
 
 class Played(Protocol):
@@ -31,10 +25,14 @@ P = TypeVar("P", bound=Played)
 
 
 class Trainer(Protocol[P]):
-    """Built as `cls(config, reporter, resumed, stack)`, which checks the settings and writes nothing."""
+    """A `Method` builds it."""
 
     main_group: str
     """The group whose return is the run's."""
+    is_rated: bool
+    """Whether strength shows in a `RATING`, since the return of self-play says nothing of it."""
+    cut_words: str
+    """Ends the closing sentence "3 of 100 ..." about episodes that faults have cut."""
     evaluate: Callable[[], dict[str, Any]] | None
     """Scores the current weights, if `eval.every_steps` is set."""
 
@@ -43,7 +41,7 @@ class Trainer(Protocol[P]):
         """Whether there is nothing left to learn, whatever the limits."""
 
     @property
-    def stage(self) -> Stage: ...
+    def lessons(self) -> LessonsDone: ...
 
     def prepare(self) -> list[str]:
         """Compile, before the clock starts. Gives the notes that the user should read first."""

@@ -3,7 +3,7 @@
 import json
 import zipfile
 
-from surefoot.tasks.dialogue.multiwoz import make_table
+from surefoot.tasks.dialogue.corpora.multiwoz import make_table
 
 CONTACT = {"address": "1 quay", "postcode": "wm1", "phone": "100"}
 

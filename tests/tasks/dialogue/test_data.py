@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import surefoot
-from surefoot.tasks.dialogue import multiwoz
 from surefoot.tasks.dialogue.acts import SYSTEM_LABELS
-from surefoot.tasks.dialogue.corpus import open_corpus
+from surefoot.tasks.dialogue.corpora import multiwoz
+from surefoot.tasks.dialogue.corpora.corpus import open_corpus
 from surefoot.tasks.dialogue.goals import Wish
 from surefoot.tasks.dialogue.tracker import FEATURES
 from tests.presets import small_env

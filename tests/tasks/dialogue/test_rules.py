@@ -6,9 +6,9 @@ from random import Random
 import numpy as np
 import pytest
 
-from surefoot.tasks.dialogue import town
 from surefoot.tasks.dialogue.acts import BIT, DOMAINS, MAX_TURNS, SYSTEM_LABELS, Act, Label
-from surefoot.tasks.dialogue.corpus import open_database
+from surefoot.tasks.dialogue.corpora import town
+from surefoot.tasks.dialogue.corpora.corpus import open_database
 from surefoot.tasks.dialogue.database import numbers
 from surefoot.tasks.dialogue.dialogue import Dialogue
 from surefoot.tasks.dialogue.goals import DAYS, GoalModel, Wish

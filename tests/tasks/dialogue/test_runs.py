@@ -6,13 +6,17 @@ import pytest
 import torch
 
 import surefoot
+from surefoot.algorithms.schedules import Position
+from surefoot.methods.choice import configure
+from surefoot.methods.on_policy.batches import make_batch
+from surefoot.methods.on_policy.learner import PolicyLearner
+from surefoot.methods.on_policy.losses import CLONING, KL_REGULARISED, PLAIN
 from surefoot.policy.network import Policy
-from surefoot.training import roster, sources
-from surefoot.training.batches import make_batch
-from surefoot.training.collector import Collector
-from surefoot.training.learner import Learner
-from surefoot.training.objective import objective_for
-from surefoot.training.seats import Player
+from surefoot.rollouts.buffers import Actor
+from surefoot.rollouts.collector import Collector
+from surefoot.rollouts.policies import build_policies
+from surefoot.sources.making import make_env
+from surefoot.updates.update import Updater
 from tests.presets import small_run
 from tests.tasks.dialogue.folders import make_folder
 from tests.toys import metrics
@@ -118,23 +122,23 @@ def test_a_run_on_recordings_resumes_exactly_from_inside_each_phase(tmp_path):
 def test_logits_of_1000_give_finite_losses_and_gradients(name, extra, fused):
     """The acts were sampled at even odds, so half of them are now as unlikely as exp(-1000)."""
     algorithm = {"name": name, "entropy_coef": 0.01, "epochs": 1, "minibatches": 1}
-    config = sources.configure("dialogue", {"num_envs": 4, "fused": fused, "algorithm": algorithm})
-    env = sources.make_env(config, seed=0)
-    policy = roster.build_policies(env, config)["system"]
-    lineup = {"system": Player(policy, learns=True)}
-    collector = Collector(env, lineup, config, 8, print)
+    config = configure("dialogue", {"num_envs": 4, "fused": fused, "algorithm": algorithm})
+    env = make_env(config, seed=0)
+    policy = build_policies(env, config, "local")["system"]
+    policy_map = {"system": Actor(policy, learns=True)}
+    collector = Collector(env, policy_map, config, 8, print)
     collector.restart()
-    played = collector.collect(lineup)
-    anchor = Policy(policy.blueprint, "cpu") if extra == "pull" else None
-    batch = make_batch(played.rollouts, played.log, policy, config.algorithm, True, anchor)
+    played = collector.collect(policy_map)
+    reference = Policy(policy.spec, "cpu") if extra == "pull" else None
+    batch = make_batch(played.rollouts, played.log, policy, config.algorithm, compact=True, reference=reference)
     if extra:
         batch.fields[extra] = torch.full_like(batch.fields["returns"], 5.0)
-    learner = Learner(policy, config, 1e-3)
-    learner.objective = objective_for(batch)(policy, config.algorithm)
-    learner.set_coefficients(0, 1.0)
+    learner = PolicyLearner(policy, config, 1e-3)
+    learner.use_loss({"pull": KL_REGULARISED, "positive_weight": CLONING}.get(extra, PLAIN))
+    learner.set_coefficients(Position(0), 1.0)
     with torch.no_grad():
         policy.head.bias[::2], policy.head.bias[1::2] = 1000, -1000
-    statistics = learner.update(batch)
+    statistics = Updater(learner, config).update(batch)
     assert torch.tensor(list(statistics.values())).isfinite().all()
     assert statistics["kl"] > 1000 or statistics["policy_loss"] > 1000
     assert learner.optimiser.gradient.isfinite().all()

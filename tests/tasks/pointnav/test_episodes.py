@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 import surefoot
 from surefoot.cli import app
 from surefoot.errors import UsageError
+from surefoot.methods.choice import configure
+from surefoot.rollouts.evaluation import evaluation_env
 from surefoot.tasks.pointnav import rules
 from surefoot.tasks.pointnav.rules import FORWARD, STOP
-from surefoot.training.evaluation import evaluation_env
-from surefoot.training.sources import configure
 from tests.tasks.pointnav.worlds import episode, episode_file, make, ros_map, step
 
 GOOD = episode("good", (1, 1), (3, 1))

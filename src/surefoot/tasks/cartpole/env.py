@@ -6,7 +6,7 @@ from pydantic import Field
 
 from surefoot.config.fields import Count, Settings
 from surefoot.envs.batch import Group, Setup
-from surefoot.envs.compiled import CompiledEnv
+from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.tasks.cartpole import rules
 from surefoot.tasks.cartpole.drawing import Drawing
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from surefoot.envs.batch import Array
-from surefoot.envs.streams import uniform
+from surefoot.envs.kernels.streams import uniform
 
 GRAVITY = 9.8
 POLE_MASS = 0.1

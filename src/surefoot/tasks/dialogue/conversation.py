@@ -7,8 +7,8 @@ import numpy as np
 
 from surefoot.errors import UsageError, did_you_mean
 from surefoot.tasks.dialogue.acts import NONE, USER_LABELS, Act
+from surefoot.tasks.dialogue.corpora.multiwoz import clean
 from surefoot.tasks.dialogue.database import Database
-from surefoot.tasks.dialogue.multiwoz import clean
 from surefoot.tasks.dialogue.tracker import FEATURES, Tracker
 
 _KNOWN = {" ".join(label[:3]).casefold(): label for label in USER_LABELS}

@@ -12,12 +12,12 @@ from pydantic import Field, field_validator
 
 from surefoot.config.fields import NonNegative, Settings
 from surefoot.envs.batch import Array, BatchEnv, Demonstrations, Group, Setup
-from surefoot.envs.streams import below, new_streams
+from surefoot.envs.kernels.streams import below, new_streams
 from surefoot.errors import UsageError
-from surefoot.tasks.dialogue import recordings
 from surefoot.tasks.dialogue.acts import DOMAINS, MAX_TURNS, SYSTEM_LABELS
 from surefoot.tasks.dialogue.conversation import Conversation
-from surefoot.tasks.dialogue.corpus import open_corpus, open_database
+from surefoot.tasks.dialogue.corpora import recordings
+from surefoot.tasks.dialogue.corpora.corpus import open_corpus, open_database
 from surefoot.tasks.dialogue.dialogue import Dialogue
 from surefoot.tasks.dialogue.goals import GoalModel
 from surefoot.tasks.dialogue.judge import METRICS

@@ -13,7 +13,7 @@ from surefoot.errors import SurefootError
 from surefoot.tasks.go.game import MAX_KOMI, MAX_SIZE, MIN_SIZE, Go
 from surefoot.tasks.go.table import IllegalMove, Table, result_text
 
-Seat = Callable[[int], tuple[Go, Callable[[np.ndarray], int]]]
+GroupBuffers = Callable[[int], tuple[Go, Callable[[np.ndarray], int]]]
 """From a board size to the game on it, and to what chooses a move there."""
 MAX_LINE = 65_536
 _PLAYERS = {"b": 0, "black": 0, "w": 1, "white": 1}
@@ -42,7 +42,7 @@ def star_points(size: int, stones: int) -> list[int]:
 
 
 class Engine:
-    def __init__(self, seat: Seat, size: int) -> None:
+    def __init__(self, seat: GroupBuffers, size: int) -> None:
         self._seat, self._handicap = seat, 0
         go, self._choose = seat(size)
         self._table = Table(go)

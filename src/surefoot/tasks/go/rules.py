@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.envs.game import STAY, Positions
-from surefoot.envs.launcher import inline, kernel
+from surefoot.envs.kernels.launcher import inline, kernel
 
 TURN, MOVES, PASSES, LAST_MOVE, HALF_KOMI, HASH, REMEMBERED, STONES = range(8)
 """TURN is 0 for Black. HALF_KOMI counts half points. REMEMBERED counts the hashes that were put into the ring."""

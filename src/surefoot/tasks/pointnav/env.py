@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.batch import Group, Setup
-from surefoot.envs.compiled import CompiledEnv
+from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.tasks.pointnav import rules, scan, trail
 from surefoot.tasks.pointnav.drawing import Drawing
 from surefoot.tasks.pointnav.episodes import Listed

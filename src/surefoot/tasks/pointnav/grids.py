@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from surefoot.envs.launcher import kernel
+from surefoot.envs.kernels.launcher import kernel
 
 DIAGONAL = math.sqrt(2)
 BUCKET = 0.7

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from surefoot.envs.batch import Array
-from surefoot.envs.streams import below
+from surefoot.envs.kernels.streams import below
 
 STOP, FORWARD, LEFT, RIGHT = range(4)
 STRIDE = 0.25

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from surefoot.config.fields import Count, NonNegative, Settings
 from surefoot.envs.batch import Group, Setup
-from surefoot.envs.compiled import CompiledEnv
+from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.tasks.soccer import rules, scripted, senses
 from surefoot.tasks.soccer.drawing import Drawing
 

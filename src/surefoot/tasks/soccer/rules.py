@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from surefoot.envs.batch import DRAW, Array
-from surefoot.envs.streams import uniform
+from surefoot.envs.kernels.streams import uniform
 from surefoot.tasks.soccer.pitch import (
     BACK_NET,
     HALF_LENGTH,

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share, Whole
 from surefoot.envs.batch import Group, Setup
-from surefoot.envs.compiled import CompiledEnv
-from surefoot.envs.streams import new_streams
+from surefoot.envs.kernels.compiled import CompiledEnv
+from surefoot.envs.kernels.streams import new_streams
 from surefoot.tasks.tag import continuous_rules as rules
 from surefoot.tasks.tag.drawing import Drawing
 

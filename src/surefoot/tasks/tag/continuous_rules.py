@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from surefoot.envs.batch import DRAW, Array
-from surefoot.envs.streams import below, uniform
+from surefoot.envs.kernels.streams import below, uniform
 
 TAGGERS, RUNNERS = range(2)
 ACCELERATE, TURN = range(2)

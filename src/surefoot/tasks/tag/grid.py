@@ -6,7 +6,7 @@ from pydantic import Field
 
 from surefoot.config.fields import Count, NonNegative, Settings
 from surefoot.envs.batch import Setup
-from surefoot.envs.compiled import CompiledEnv
+from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.tasks.tag import grid_rules as rules
 from surefoot.tasks.tag.continuous import MAX_TEAM, tag_groups
 from surefoot.tasks.tag.drawing import GridDrawing

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from surefoot.envs.batch import Array
-from surefoot.envs.streams import below
+from surefoot.envs.kernels.streams import below
 from surefoot.tasks.tag.continuous_rules import RUNNERS, TAGGERS
 
 STAY, RIGHT, LEFT, UP, DOWN = range(5)

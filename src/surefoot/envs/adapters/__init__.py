@@ -1,0 +1,1 @@
+"""Gymnasium and PettingZoo envs as a `BatchEnv`."""

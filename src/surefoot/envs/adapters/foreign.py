@@ -1,0 +1,142 @@
+"""Builds a `BatchEnv` from `gym:ID` or from a user's callable, whatever kind of env that returns; or a `Game`."""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from surefoot.config import references
+from surefoot.config.options import for_env
+from surefoot.envs.adapters.gym import GymEnvs
+from surefoot.envs.adapters.gym_vector import GymVectorEnv
+from surefoot.envs.adapters.hints import for_other_api, for_unknown_id
+from surefoot.envs.adapters.lifetimes import next_seed, seed_process
+from surefoot.envs.adapters.own import Supervision
+from surefoot.envs.adapters.sub_envs import watching_async_envs
+from surefoot.envs.batch import BatchEnv, Setup
+from surefoot.envs.game import Game
+from surefoot.errors import SurefootError, UsageError
+
+MAX_PYTHON_ENVS = 4096
+
+
+def _wrapper(entry: Any) -> Callable[[Any], Any]:
+    """One of `env.wrappers`: a name, or {name: keyword arguments}."""
+    name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    if not isinstance(name, str) or not isinstance(arguments or {}, dict):
+        raise UsageError(f"env.wrappers: {entry} should be a name, or {{name: {{keyword: value}}}}.")
+    if ":" not in name:
+        module, _, name = name.rpartition(".")
+        name = f"{module or 'gymnasium.wrappers'}:{name}"
+    return functools.partial(references.resolve(name, "env.wrappers"), **arguments or {})
+
+
+def _is_parallel_env(env: Any) -> bool:
+    pettingzoo = sys.modules.get("pettingzoo")
+    return pettingzoo is not None and isinstance(env, pettingzoo.ParallelEnv)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make a foreign env, in this process or in a worker."""
+
+    source: str
+    options: dict[str, Any]
+    """As they are stored. Each env gets a copy of its own."""
+    handed_over: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """The callables among the names above that came from Python, for a worker that could not find them."""
+
+    def build(self, setup: Setup, first: int = 0, own_process: bool = False, made: Any = None) -> BatchEnv:
+        """Envs number `first` and up. An env's seed depends on its number, not on the process that holds it.
+
+        `made` is what `make_first` gave, if it has been called.
+        """
+        seeds = (np.random.SeedSequence(setup.seed).generate_state(first + setup.num_envs)[first:] >> 1).tolist()
+        if own_process:
+            seed_process(seeds[0])
+        with self._making():
+            return self._build(setup, first, seeds, made)
+
+    def make_first(self) -> Any:
+        """What the source makes, or None if it takes `num_envs`, which only a source of envs does."""
+        with self._making():
+            return None if self.takes("num_envs") else self._maker(Setup(), 0)()
+
+    def takes(self, keyword: str) -> bool:
+        """Whether the function or class that makes the env names that parameter."""
+        with self._making():
+            if self.source.startswith("gym:"):
+                with gymnasium.make(self.source.removeprefix("gym:"), **self._arguments()) as env:
+                    parameters = inspect.signature(type(env.unwrapped)).parameters.values()
+                # Gymnasium's own envs hand what they do not name to their base class.
+                return any(each.name == keyword or each.kind is each.VAR_KEYWORD for each in parameters)
+            return keyword in inspect.signature(references.resolve(self.source, "source")).parameters
+
+    def _arguments(self) -> dict[str, Any]:
+        return {key: value for key, value in for_env(self.options).items() if key not in ("teams", "wrappers")}
+
+    @contextlib.contextmanager
+    def _making(self) -> Iterator[None]:
+        references.handed_over.update(self.handed_over)
+        try:
+            yield
+        except SurefootError:
+            raise
+        except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
+            raise UsageError(f"source={self.source}: {error}{for_unknown_id(self.source)}") from error
+        except gymnasium.error.Error as error:
+            raise UsageError(f"source={self.source}: {error}") from error
+        except Exception as error:
+            raise UsageError(f"Making {self.source} failed with {references.describe_exception(error)}") from error
+
+    def _build(self, setup: Setup, first: int, seeds: list[int], made: Any) -> BatchEnv:
+        make = self._maker(setup, seeds[0])
+        env = make() if made is None else made
+        if isinstance(env, Game):
+            raise UsageError(f"{self.source} is a Game, which takes no num_envs and no env_workers.")
+        if isinstance(env, BatchEnv):
+            Supervision(env, make)
+            return env
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            return GymVectorEnv(env, make, seeds[0])
+        if not isinstance(env, gymnasium.Env) and not _is_parallel_env(env):
+            raise UsageError(
+                f"{self.source} returned a {type(env).__name__}. It should return a Gymnasium Env or VectorEnv, "
+                f"a PettingZoo ParallelEnv, a surefoot.BatchEnv or a surefoot.Game.{for_other_api(env)}"
+            )
+        if first + setup.num_envs > MAX_PYTHON_ENVS:
+            raise UsageError(f"num_envs is at most {MAX_PYTHON_ENVS} for envs that are stepped one by one.")
+        if isinstance(env, gymnasium.Env):
+            return GymEnvs(env, make, seeds)
+        from surefoot.envs.adapters.pettingzoo import PettingZooEnvs
+
+        return PettingZooEnvs(env, make, seeds, for_env(self.options).get("teams"), setup.needs_state)
+
+    def _maker(self, setup: Setup, seed: int) -> Callable[[], Any]:
+        function: Callable[..., Any]
+        offered: dict[str, Any] = {}
+        if self.source.startswith("gym:"):
+            function = functools.partial(gymnasium.make, self.source.removeprefix("gym:"))
+        else:
+            function = references.resolve(self.source, "source")
+            wanted = inspect.signature(function).parameters
+            if "num_envs" in wanted:
+                known = {"num_envs": setup.num_envs, "seed": seed, "device": setup.device}
+                offered = {name: value for name, value in known.items() if name in wanted}
+
+        def make() -> Any:
+            listed = for_env(self.options).get("wrappers") or []
+            wrappers = [_wrapper(entry) for entry in (listed if isinstance(listed, list | tuple) else [listed])]
+            with watching_async_envs():
+                env = function(**offered | self._arguments())
+            if "seed" in offered:
+                offered["seed"] = next_seed(offered["seed"])
+            return functools.reduce(lambda inner, wrap: wrap(inner), wrappers, env)
+
+        return make

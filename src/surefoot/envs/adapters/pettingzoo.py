@@ -1,0 +1,293 @@
+"""PettingZoo parallel envs as a `BatchEnv`.
+
+An agent's role is its name without the number at the end: `adversary_2` is an `adversary`. Agents that have the same
+role and the same spaces share a policy, and those of them that are on the same team form a group.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.envs.adapters.copies import Copies
+from surefoot.envs.adapters.wrappers import picture_of
+from surefoot.envs.batch import Array, BatchEnv, Group
+from surefoot.envs.checks.intake import AdaptedGroup, Intake, record_metrics
+from surefoot.envs.checks.masks import MaskReader
+from surefoot.envs.checks.replies import RETURNS, breach, unpack
+from surefoot.envs.checks.values import LARGEST, Malformed, as_flag, as_numbers, describe
+from surefoot.envs.matching import differences
+from surefoot.errors import EnvError, UsageError, did_you_mean
+
+MAX_STATE_SIZE = 10_000
+"""A larger `state()` is a picture of the whole scene, which a central critic's dense layers could not use."""
+
+Teams = Sequence[str | Sequence[str]]
+"""Each team as a role, an agent, or a list of them."""
+
+
+def _role(agent: Hashable) -> str:
+    return re.sub(r"[_-]?\d+$", "", str(agent)) or "agent"
+
+
+def _team_numbers(agents: list[Hashable], teams: Teams | None) -> dict[Hashable, int]:
+    if teams is None:
+        return dict.fromkeys(agents, 0)
+    known = list(dict.fromkeys([*map(_role, agents), *map(str, agents)]))
+    if not isinstance(teams, list | tuple):
+        raise UsageError(f"env.teams={teams}: should be a list with an entry for each team, from {', '.join(known)}.")
+    numbers: dict[Hashable, int] = {}
+    for number, team in enumerate(teams):
+        for name in map(str, team if isinstance(team, list | tuple) else [team]):
+            if name not in known:
+                raise UsageError(f"env.teams: there is no agent or role {name}.{did_you_mean(name, known)}")
+            for agent in agents:
+                if name in (str(agent), _role(agent)) and numbers.setdefault(agent, number) != number:
+                    raise UsageError(f"env.teams puts {agent} on two teams.")
+    if left_out := [str(agent) for agent in agents if agent not in numbers]:
+        raise UsageError(f"env.teams leaves out {', '.join(left_out)}.")
+    return numbers
+
+
+def _is_described(env: Any) -> bool:
+    """Whether an env knows its agents and their spaces before its first reset."""
+    try:
+        described = [(env.observation_space(agent), env.action_space(agent)) for agent in env.possible_agents]
+    except Exception:
+        return False
+    return bool(described)
+
+
+def _alike(one: tuple[str, spaces.Space, spaces.Space], other: tuple[str, spaces.Space, spaces.Space]) -> bool:
+    return one[0] == other[0] and not [*differences("", one[1], other[1]), *differences("", one[2], other[2])]
+
+
+def _form_groups(env: Any, teams: Teams | None) -> dict[Group, list[Hashable]]:
+    agents = list(getattr(env, "possible_agents", None) or env.agents)
+    numbers = _team_numbers(agents, getattr(env, "metadata", {}).get("teams") if teams is None else teams)
+    kinds = [(_role(agent), env.observation_space(agent), env.action_space(agent)) for agent in agents]
+    members: dict[tuple[int, int], list[Hashable]] = {}
+    for agent, kind in zip(agents, kinds, strict=True):
+        first = next(index for index, other in enumerate(kinds) if _alike(kind, other))
+        members.setdefault((first, numbers[agent]), []).append(agent)
+    groups_in_role = Counter(kinds[first][0] for first, _ in members)
+    policies_in_role = Counter(kinds[first][0] for first in {first for first, _ in members})
+    groups: dict[Group, list[Hashable]] = {}
+    for (first, team), these in members.items():
+        role, observations, actions = kinds[first]
+        name = role if groups_in_role[role] == 1 else str(these[0])
+        policy = role if policies_in_role[role] == 1 else str(agents[first])
+        while any(group.name == name for group in groups):  # The agents 1 and "1", say.
+            name += "'"
+        groups[AdaptedGroup(name, len(these), observations, actions, team=team, policy=policy)] = these
+    return groups
+
+
+def _state(env: Any) -> np.ndarray:
+    state = env.state()
+    if isinstance(state, Mapping | tuple):
+        state = spaces.flatten(env.state_space, state)
+    return as_numbers(state, "the state")
+
+
+def _state_shape(env: Any) -> tuple[int, ...] | None:
+    try:
+        state = _state(env)
+    except NotImplementedError:
+        return None
+    except Malformed as complaint:
+        raise breach(env, "state", complaint) from None
+    return state.shape if 0 < state.size <= MAX_STATE_SIZE else None
+
+
+def _by_agent(reply: Any, method: str) -> tuple[Any, ...]:
+    parts = unpack(reply, method)
+    for name, part in zip(RETURNS[method], parts, strict=True):
+        if not isinstance(part, Mapping):
+            raise Malformed(f"its {name} is {describe(part)}, and should be a dict by agent")
+    return parts
+
+
+class PettingZooEnvs(BatchEnv):
+    """Everyone is on one team, unless `teams` or the env's `metadata["teams"]` says otherwise."""
+
+    def __init__(
+        self, first: Any, make: Callable[[], Any], seeds: Sequence[int], teams: Teams | None, needs_state: bool
+    ) -> None:
+        self._copies = Copies(first, make, seeds)
+        self.envs = self._copies.envs
+        try:
+            if needs_state or not _is_described(first):
+                first.reset(seed=seeds[0])
+            groups = _form_groups(first, teams)
+            self._state_shape = _state_shape(first) if needs_state else None
+            state_size = 0 if self._state_shape is None else math.prod(self._state_shape)
+            super().__init__(len(seeds), list(groups), state_size=state_size)
+        except Exception:
+            self.close()
+            raise
+        intakes = self._intakes = {group: Intake(self, group) for group in groups}
+        self._seats = {a: (intakes[group], seat) for group, agents in groups.items() for seat, a in enumerate(agents)}
+        self._masks: list[dict[Hashable, MaskReader]] = [{} for _ in seeds]
+        self.render_fps = getattr(first, "metadata", {}).get("render_fps")
+
+    def _seat(self, agent: Hashable) -> tuple[Intake, int]:
+        if agent not in self._seats:
+            raise EnvError(f"{agent} joined the game. List every agent that can join in the env's possible_agents.")
+        return self._seats[agent]
+
+    def _write(self, index: int, agent: Hashable, observation: Any, final: bool) -> None:
+        intake, seat = self._seats[agent]
+        try:
+            intake.observation(index, seat, observation, final)
+        except Malformed as complaint:
+            raise Malformed(f"for {agent}, {complaint}") from None
+
+    def _mask_reader(self, index: int, agent: Hashable) -> MaskReader:
+        """Also checks the agent's spaces in this copy, when it first acts there."""
+        if agent not in self._masks[index]:
+            intake, env = self._seats[agent][0], self.envs[index]
+            seen, acted = env.observation_space(agent), env.action_space(agent)
+            found = [*differences("observation", intake.group.observation_space, seen, any_bounds=True)]
+            for difference in (*found, *differences("action", intake.group.action_space, acted)):
+                raise UsageError(
+                    f"{agent} has other spaces in copy {index} of the env than in the first: {difference}."
+                )
+            self._masks[index][agent] = intake.mask_reader(seen, acted)
+        return self._masks[index][agent]
+
+    def _observe(self, index: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        for group in self.groups:
+            group.acting[index] = False
+        agents = self.envs[index].agents
+        if not any(agent in observations for agent in agents):
+            raise Malformed(f"it gave observations for {list(observations)}, and none for its agents {list(agents)}")
+        for agent in agents:
+            intake, seat = self._seat(agent)
+            if agent not in observations:  # It waits for its turn.
+                continue
+            intake.group.acting[index, seat] = True
+            self._write(index, agent, observations[agent], final=False)
+            reader = self._mask_reader(index, agent)
+            try:
+                intake.mask(index, seat, reader, None, reader.in_observation(observations[agent]), infos.get(agent))
+            except Malformed as complaint:
+                raise Malformed(f"for {agent}, {complaint}") from None
+
+    def _write_state(self, index: int, array: Array, in_reset: bool = False) -> None:
+        if self.state is None:
+            return
+        try:
+            state = _state(self.envs[index])
+        except Malformed as complaint:
+            raise breach(self.envs[index], "state", complaint) from None
+        except Exception as error:
+            self.failures.append(self._copies.failed(index, error, "state", in_reset))
+            return
+        if state.shape != self._state_shape:
+            raise breach(self.envs[index], "state", f"its shape went from {self._state_shape} to {state.shape}")
+        array[index] = state.ravel()
+
+    def _restart(self, index: int) -> None:
+        for group in self.groups:  # An agent that joins late must not keep a bad number from the last episode.
+            for array in group.observations.values():
+                array[index] = 0
+        try:
+            seed = self._copies.renew(index)
+            reply = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
+        except Exception as error:
+            self.failures.append(self._copies.failed(index, error, "reset", in_reset=True))
+            return
+        if seed is not None:
+            self._masks[index].clear()
+        self._observe(index, *_by_agent(reply, "reset"))
+        self._write_state(index, self.state, in_reset=True)
+
+    def _each(self, method: str, work: Callable[[int], None], indices: Iterable[int]) -> None:
+        for intake in self._intakes.values():
+            intake.in_reset = method == "reset"
+        for index in indices:
+            self._copies.running = index
+            try:
+                work(index)
+            except Malformed as complaint:
+                raise breach(self.envs[index], method, complaint) from None
+        self._copies.running = None
+
+    def reset(self, mask: Array = None) -> None:
+        if mask is None:
+            self._masks = [{} for _ in self.envs]
+            for intake in self._intakes.values():
+                intake.follow_keys()
+        self._each("reset", self._restart, range(self.num_envs) if mask is None else np.flatnonzero(mask).tolist())
+
+    def step(self) -> None:
+        self.terminated[:] = self.truncated[:] = False
+        for group in self.groups:
+            group.reward[:], group.terminated[:], group.truncated[:] = 0, False, False
+        self._each("step", self._step_one, range(self.num_envs))
+        self.reset(self.terminated | self.truncated)
+        for intake in self._intakes.values():
+            intake.watch_bounds()
+
+    def render(self) -> Any:
+        return picture_of(self.envs[0])
+
+    def _step_one(self, index: int) -> None:
+        env = self.envs[index]
+        actions = {
+            agent: intake.group.action_layout.decode(intake.group.action[index, seat])
+            for agent, (intake, seat) in self._seats.items()
+            if intake.group.acting[index, seat]
+        }
+        try:
+            reply = env.step(actions)
+        except Exception as error:
+            self.failures.append(self._copies.failed(index, error, "step"))
+            return
+        observations, rewards, terminations, truncations, infos = _by_agent(reply, "step")
+        if rewards and not any(agent in self._seats for agent in rewards):
+            raise Malformed(f"it gave rewards for {list(rewards)}, and its agents are {list(self._seats)}")
+        # An agent that has just ended is in these dicts but no longer in `env.agents`; other keys are not agents.
+        cut_short, ended = False, set()
+        for agent, (intake, seat) in self._seats.items():
+            group, reward = intake.group, rewards.get(agent, 0.0)
+            usual = isinstance(reward, float) and -LARGEST < reward < LARGEST
+            group.reward[index, seat] = reward if usual else intake.reward(index, reward)
+            terminated = as_flag(terminations.get(agent, False), "terminated")
+            truncated = as_flag(truncations.get(agent, False), "truncated")
+            terminated |= agent in actions and not truncated and agent not in env.agents  # It left without a flag.
+            group.terminated[index, seat], group.truncated[index, seat] = terminated, truncated
+            cut_short |= truncated and not terminated
+            if terminated or truncated:
+                ended.add(agent)
+                self._write_last(index, agent, observations, truncated and not terminated)
+        over = ended.issuperset(env.agents)  # Hand-written envs often leave `agents` as it was.
+        self.terminated[index], self.truncated[index] = over and not cut_short, over and cut_short
+        if cut_short:  # Nothing is bootstrapped from the state after a termination, when some envs have none.
+            self._write_state(index, self.final_state)
+        if over:
+            last_infos = [info for info in infos.values() if isinstance(info, Mapping)]
+            record_metrics(self, index, {key: value for info in last_infos for key, value in info.items()})
+        else:
+            self._observe(index, observations, infos)
+            self._write_state(index, self.state)
+
+    def _write_last(self, index: int, agent: Hashable, observations: Mapping[Any, Any], needed: bool) -> None:
+        """An agent that is not shown a last observation is left with the one before."""
+        if agent in observations and (needed or observations[agent] is not None):
+            self._write(index, agent, observations[agent], final=True)
+        else:
+            intake, seat = self._seats[agent]
+            for key, array in intake.group.final_observations.items():
+                array[index, seat] = intake.group.observations[key][index, seat]
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        self._copies.set_options(options)
+
+    def close(self) -> None:
+        self._copies.close()

@@ -1,0 +1,1 @@
+"""Holds what a user's env hands over to what its spaces claim."""

@@ -1,0 +1,1 @@
+"""Simulators whose rules are compiled for CPU threads or CUDA."""

@@ -1,0 +1,1 @@
+"""A `BatchEnv` as a Gymnasium or a PettingZoo env."""

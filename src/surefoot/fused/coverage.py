@@ -1,0 +1,30 @@
+"""Decides where compiled kernels take the place of torch."""
+
+from typing import NamedTuple
+
+from surefoot.config.schema import Config
+from surefoot.envs.spaces import VECTOR
+from surefoot.fused.mlp import ACTIVATIONS, MAX_PADDED_WEIGHTS
+from surefoot.policy.network import Policy
+
+
+class Fusion(NamedTuple):
+    sampling: bool
+    updates: bool
+    """Of the plain loss. The losses of imitation always use autograd."""
+    leaves_torch_idle: bool
+
+
+def fusion(policy: Policy, config: Config) -> Fusion:
+    sampling = config.fused and _is_plain(policy)
+    updates = sampling and config.precision == "float32" and not config.algorithm.loss
+    return Fusion(sampling, updates, leaves_torch_idle=updates and policy.spec.critic == "local")
+
+
+def _is_plain(policy: Policy) -> bool:
+    """Whether the actor is a plain MLP on a CPU. A team's critic stays with torch."""
+    network, layout = policy.spec.network, policy.observation_layout
+    plain = not (network.memory or network.encoder or network.scans) and set(layout.arrays) == {VECTOR}
+    widest = max([layout.size, *network.hidden]) * max([policy.actions.inputs, *network.hidden])
+    small = 2 * (len(network.hidden) + 1) * widest <= MAX_PADDED_WEIGHTS
+    return plain and small and network.activation in ACTIVATIONS and policy.head.weight.is_cpu

@@ -1,0 +1,92 @@
+"""Turns a Case into an Incident: the cause, the path to the harm, the evidence, and a call that can be replayed."""
+
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surefoot.guard.diagnosis.evidence import Case, outcome
+from surefoot.guard.diagnosis.rules import find_cause
+from surefoot.guard.evidence.operator_names import MOVERS
+from surefoot.guard.evidence.trails import Call, Event, Trail
+from surefoot.guard.incidents import Incident
+
+_MAX_PATH = 7
+_ROLES = {
+    "observation": "handed over as an observation",
+    "reward": "handed over as a reward",
+    "layer": "into a layer",
+    "scale": "used as a distribution's scale",
+    "loss": "the loss",
+    "unseen": "by a way that was not watched (inferred: no other birth fits)",
+}
+
+
+def build_incident(case: Case) -> Incident:
+    finding, harm = find_cause(case), case.harm
+    event = finding.event
+    origin = finding.origin or (event.spot.origin if event else None) or harm.origin
+    incident = Incident(
+        finding.cause, finding.message, origin=origin, path=_path(case, None if finding.origin else event)
+    )
+    incident.evidence = {
+        "harm": {"kind": harm.kind, "what": harm.what, "loss_finite": harm.loss_finite},
+        "events": [_describe(each) for each in (case.trail.events() if case.trail else [])],
+        "history": asdict(case.history),
+    }
+    if harm.refused:
+        incident.evidence["refused"] = asdict(harm.refused)
+    if call := event.call if event else harm.call:
+        incident.evidence.update(replay="operator", call=_encode(call, incident.tensors))
+        incident.evidence["call"]["backward"] = bool(event and event.backward)
+    return incident
+
+
+def _describe(event: Event) -> dict[str, Any]:
+    fields = {
+        name: getattr(event, name) for name in ("operator", "kind", "backward", "dtype", "shape", "index", "count")
+    }
+    origin = asdict(event.spot.origin) if event.spot.origin else None
+    return {**fields, "origin": origin, "update": event.update, "operands": [asdict(x) for x in event.operands]}
+
+
+def _encode(call: Call, tensors: dict[str, Tensor | np.ndarray]) -> dict[str, Any]:
+    def encode(value: Any) -> Any:
+        if isinstance(value, Tensor | np.ndarray | np.generic):
+            tensors[name := f"input{len(tensors)}"] = np.asarray(value) if isinstance(value, np.generic) else value
+            return {"tensor": name}
+        if isinstance(value, torch.dtype):
+            return {"dtype": str(value).removeprefix("torch.")}
+        if isinstance(value, float):
+            return {"float": repr(value)}
+        if isinstance(value, list | tuple):
+            return [encode(part) for part in value]
+        return value if isinstance(value, int | str) else None  # a device, a generator: replay uses the default
+
+    keywords = {name: encode(value) for name, value in call.keywords.items() if name != "out"}
+    return {"function": call.function, "arguments": encode(call.arguments), "keywords": keywords}
+
+
+def _path(case: Case, blamed: Event | None) -> list[str]:
+    """One line for each place that the number passed after the blamed one, and a last one for the harm."""
+    start = next((i + 1 for i, step in enumerate(case.steps) if blamed and step.event is blamed), 0)
+    rows = []
+    for origin, steps in groupby((step for step in case.steps[start:] if _tell(step)), lambda step: step.origin):
+        rows.append((str(origin or ""), ", ".join(dict.fromkeys(map(_tell, steps)))))
+    if len(rows) >= _MAX_PATH:
+        rows[3:-2] = [("...", f"{len(rows) - 5} more places")]
+    rows.append((str(case.harm.origin or ""), case.harm.what))
+    width = max(len(place) for place, _ in rows)
+    return [f"{place:{width}}   {text}" for place, text in rows]
+
+
+def _tell(step: Trail) -> str:
+    if step.event and step.parent:
+        return outcome(step.event)
+    if step.role == "backward":
+        return f"the backward pass of {step.operator}"
+    plain = "into a tensor" if step.operator == "tensor" else "" if step.operator in MOVERS else step.operator
+    return _ROLES.get(step.role, plain)

@@ -1,0 +1,120 @@
+"""Causes in which a number leaves the range of its type. What had been growing beforehand tells them apart."""
+
+from surefoot.guard.diagnosis.evidence import Case, Finding, account, number
+from surefoot.guard.evidence.history import ScaleFault
+from surefoot.guard.evidence.trails import Event
+from surefoot.guard.values import INF, NAN
+
+_FLOAT32_MAX = 3.4e38
+_TOO_LARGE_TO_SQUARE = 1e17  # with a margin, since what is squared is the scale times some noise
+_UNSEEN = ("arrival", "backward", "weight")  # births at no known operator
+
+
+def half_precision(case: Case) -> Finding | None:
+    birth = case.birth
+    if not birth or birth.dtype != "float16" or birth.operator in ("constant", "fill"):
+        return None
+    divisor = birth.zero_divisor
+    if divisor and not divisor.made_by("add", "clamp", "clip", "square", "cast", "mul", "var"):
+        return None  # nothing was there to be rounded away: it would be 0 in any type
+    if birth.operator == "step":
+        why = "In float16, eps and small squared gradients round to 0, and the update divides by them."
+    elif divisor or (birth.operator == "log" and birth.kind == INF):
+        why = "float16 rounds everything below 3e-8 to 0, epsilons included."
+    elif birth.operator in _UNSEEN or birth.detail == "overflow":
+        why = "float16 ends at 65,504."
+    else:
+        return None
+    return Finding("half-precision", f"{account(birth)} {why}", birth)
+
+
+def bad_scale(case: Case) -> Finding | None:
+    birth, refused, fault = case.birth, case.harm.refused, case.history.scale_fault
+    if refused and refused.role == "scale" and not birth:
+        origin = fault.origin if fault and fault.update == case.update else None
+        return Finding("bad-scale", f"A distribution's scale is {number(refused.operand.low)}.", origin=origin)
+    if not birth or birth.operator in ("constant", "fill", "arrival"):
+        return None
+    if _is_the_scale(birth, case):
+        return Finding("bad-scale", f"A distribution's scale is not finite. {account(birth)}", birth)
+    if fault and fault.update >= birth.update - 1 and (size := _explains(fault, birth, case)) is not None:
+        handed_over = fault.origin if birth.spot.in_distribution or birth.spot.in_env else None
+        return Finding("bad-scale", f"A distribution's scale is {number(size)}. {account(birth)}", birth, handed_over)
+    if _in_gaussian_density(birth):
+        return Finding("bad-scale", f"The scale in a Gaussian density is out of range. {account(birth)}", birth)
+    return None
+
+
+def _is_the_scale(birth: Event, case: Case) -> bool:
+    """The bad number was born in the last steps of computing a scale, not in the network before them."""
+    roles = [step.role for step in case.steps]
+    if "scale" not in roles or any(step.operator in ("linear", "env") for step in case.steps[: roles.index("scale")]):
+        return False
+    return birth.operator == "exp" or (birth.operator == "sqrt" and not birth.spot.divides)
+
+
+def _explains(fault: ScaleFault, birth: Event, case: Case) -> float | None:
+    """The value of the scale, if it is out of range in a way that leads to this birth."""
+    if fault.high > _TOO_LARGE_TO_SQUARE and (case.overflowed or birth.operator == "exp"):
+        return fault.high
+    negative = fault.low < 0 and birth.operator in ("log", "sqrt") and birth.kind == NAN
+    vanished = 0 <= fault.low < 1e-9 and birth.operator in ("log", "div", "reciprocal", "pow", "square", "mul")
+    return fault.low if (negative or vanished) and not birth.spot.in_env else None
+
+
+def _in_gaussian_density(event: Event) -> bool:
+    """(x - mean)^2 / variance, written by hand, with a learned variance that is out of range."""
+    if not event.operands or event.spot.in_env or not {"sub", "square", "div"} <= event.spot.statement:
+        return False
+    operand = event.zero_divisor or event.operands[0]
+    others = ("std", "var", "sum", "mean", "tanh", "1-x", "softmax", "sigmoid")
+    if operand.made_by("exp", "softplus", "linear", "relu", *others) in others:
+        return False
+    if event.zero_divisor or event.operator == "log":
+        return operand.learned
+    if event.operator == "exp":
+        return event.spot.divides
+    return event.operator in ("pow", "square") and operand.made_by("exp", "sub") == "exp"
+
+
+def unbounded_action(case: Case) -> Finding | None:
+    birth, history, turn = case.birth, case.history, case.turn
+    if not birth or history.grown:
+        return None
+    blamed, given = birth, birth.operator in ("arrival", "constant")
+    # An infinite bound is no fault until arithmetic with it makes an action.
+    from_bounds = given and (case.harm.kind == "action" or (birth.kind == INF and turn and not case.entered_as_data))
+    if history.runaway_action and (case.overflowed or birth.operator in ("exp", *_UNSEEN)):
+        why = f"Actions grew to {number(history.runaway_action)}; the largest weight is {number(history.weight_peak)}."
+    elif history.action_space_unbounded and (case.overflowed or from_bounds):
+        why = f"The action space reaches {number(history.action_bound)}, which is no usable bound."
+        blamed = turn if turn and given else birth
+    elif (
+        birth.operator == "sub"
+        and birth.operands
+        and all(0.999 < x.peak / _FLOAT32_MAX < 1.001 for x in birth.operands)
+    ):
+        why = "A range runs from float32's lowest number to its highest, so its width overflows."
+    else:
+        return None
+    return Finding("unbounded-action", f"{why} {account(blamed)}", blamed)
+
+
+def exp_overflow(case: Case) -> Finding | None:
+    birth = case.birth
+    if not birth or birth.operator not in ("exp", "sinh", "cosh") or case.from_env or case.history.weight_growth > 3000:
+        return None
+    limit = "709.8" if birth.dtype == "float64" else "88.7"
+    return Finding(
+        "exp-overflow", f"{account(birth)} In {birth.dtype or 'float32'}, exp overflows above {limit}.", birth
+    )
+
+
+def divergence(case: Case) -> Finding | None:
+    birth, history = case.birth, case.history
+    if not birth or not history.grown:
+        return None
+    if case.overflowed or (birth.operator in ("exp", "step", *_UNSEEN) and not case.from_env):
+        why = f"The largest weight has grown to {number(history.weight_peak)}."
+        return Finding("divergence", f"{why} {account(birth)}", birth)
+    return None

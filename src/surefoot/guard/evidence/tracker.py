@@ -1,0 +1,310 @@
+"""Follows bad numbers through torch's operators, by tagging the storage that holds each with its Trail."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from surefoot.guard import values
+from surefoot.guard.evidence import frames
+from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.operator_names import WRITERS, Operator
+from surefoot.guard.evidence.trails import Call, Event, Ledger, Trail
+from surefoot.guard.values import INF, NAN, PLAIN, readable, waits
+
+_TRACKERS = itertools.count()
+_MAX_QUEUED, _MAX_QUEUED_NUMBERS = 2048, 1 << 24
+
+
+class _Token:
+    """Held by every tag and by nothing else, so a weak reference to it says whether any tag is left."""
+
+
+@dataclass(slots=True)
+class Applied:
+    """One application of an operator."""
+
+    operator: Operator
+    arguments: Sequence[Any]
+    keywords: dict[str, Any]
+    result: Tensor
+    spot: Spot | None = None  # given if the operator is no longer on the stack
+    backward: bool = False
+
+    def inputs(self) -> Iterator[Any]:
+        for part in (*self.arguments, *self.keywords.values()):
+            yield from part if type(part) in (list, tuple) and part and isinstance(part[0], Tensor) else (part,)
+
+    def detached(self, spot: Spot) -> "Applied":
+        arguments = [_detached(part) for part in self.arguments]
+        keywords = {name: _detached(part) for name, part in self.keywords.items()}
+        return Applied(self.operator, arguments, keywords, self.result.detach(), spot, self.backward)
+
+
+def _detached(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_detached(part) for part in value)
+    if isinstance(value, Tensor) and value.grad_fn is not None:
+        return value.detach().requires_grad_()
+    return value
+
+
+@dataclass
+class Queue:
+    """Checks that wait on an accelerator. Their results are fetched together, so no operator has to wait for one."""
+
+    checks: list[tuple[Tensor, Tensor, Callable[[float, float], None]]] = field(default_factory=list)
+    suspects: set[int] = field(default_factory=set)  # storages that may turn out to be tagged
+    numbers: int = 0
+
+    def add(self, tensor: Tensor, then: Callable[[float, float], None]) -> None:
+        self.checks.append((*torch.aminmax(tensor.detach()), then))
+        self.numbers += tensor.numel()
+
+    @property
+    def full(self) -> bool:
+        return len(self.checks) >= _MAX_QUEUED or self.numbers >= _MAX_QUEUED_NUMBERS
+
+    def flush(self) -> None:
+        if not self.checks:
+            return
+        checks, self.checks, self.suspects, self.numbers = self.checks, [], set(), 0
+        fetched = {}
+        for device in {low.device for low, _, _ in checks}:
+            ends = [end for low, high, _ in checks if low.device == device for end in (low, high)]
+            fetched[device] = iter(torch.stack(ends).tolist())
+        for low, _, then in checks:
+            then(next(fetched[low.device]), next(fetched[low.device]))
+
+
+class Tracker:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.queue = Queue()
+        self.gradient_trails: list[Trail] = []  # born in the backward passes since the last step
+        self.graph_trails: dict[Trail, None] = {}  # entered a graph since then, so they can spoil a gradient
+        self.on_tag: Callable[[], None] = lambda: None
+        self.on_bad_weight: Callable[[Tensor, Trail], None] = lambda weight, trail: None
+        self.attribute = f"_surefoot_trail_{next(_TRACKERS)}"
+        self._token: Callable[[], _Token | None] = lambda: None
+
+    @property
+    def has_tags(self) -> bool:
+        return self._token() is not None
+
+    def tag(self, tensor: Tensor, trail: Trail) -> None:
+        token = None  # a mask is no reason to keep watching closely
+        if not trail.masks:
+            if (token := self._token()) is None:
+                self._token = weakref.ref(token := _Token())
+            self.on_tag()
+        setattr(tensor.untyped_storage(), self.attribute, (trail, token))
+
+    def tagged(self, value: Any) -> Trail | None:
+        """The trail of the last bad number written to a tensor's storage. The tensor itself may be sound."""
+        if type(value) not in PLAIN or value.layout is not torch.strided:
+            return None
+        tag = getattr(value.untyped_storage(), self.attribute, None)
+        return tag[0] if tag else None
+
+    def trail_of(self, value: Any, kind: str, spot: Spot | None = None, operator: str = "") -> Trail:
+        """The trail of a value that is known to be bad, found by its tag or else by inference."""
+        trail = self.tagged(value)
+        if trail is not None and (trail.kind == kind or trail.operator == "empty"):
+            return trail
+        spot = spot or self.ledger.spots.here(operator)
+        if type(value) is Parameter and trail is None:
+            trail = self.ledger.adopt(kind, spot, value)
+            if trail.source.operator == "arrival" or trail.role == "unseen":
+                trail = self.ledger.note(Event.of("weight", kind, spot, (), value))
+        else:
+            trail = self.ledger.adopt(kind, spot, value)
+        if readable(value):
+            self.tag(value, trail)
+        return trail
+
+    def when_read(self, tensor: Tensor, then: Callable[[float, float], None]) -> None:
+        """Call `then` with a tensor's range: now if reading it is free, otherwise when the queue is flushed."""
+        if not waits(tensor):
+            then(*values.tensor_range(tensor))
+        elif not (tensor.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self.queue.add(tensor, then)
+            if self.queue.full:
+                self.queue.flush()
+
+    def check(self, applied: Applied) -> None:
+        """Look at an operator's result: now if that is free, otherwise when the queue is next flushed."""
+        operator, result = applied.operator, applied.result
+        differentiable = result.grad_fn is not None and not operator.linear
+        if waits(result):
+            self._check_later(applied, differentiable)
+            return
+        low, high = values.tensor_range(result)
+        kind = values.flaw_of(low, high)
+        trail = self.examine(applied, kind) if kind else self._tagged_input(applied) if differentiable else None
+        if differentiable and (trail or (operator.steep and _may_be_steep(applied, low))):
+            self._watch_backward(applied, trail)
+
+    def _check_later(self, applied: Applied, differentiable: bool) -> None:
+        operator, result = applied.operator, applied.result
+        surveyed = not operator.linear or operator.risky or operator.name in ("sub", *WRITERS)
+        kept = applied.detached(self.ledger.spots.here(operator.name) if surveyed else Spot(frames.user_line()))
+        suspect = self.suspects(applied) or any(type(part) is float and part - part for part in applied.inputs())
+        if suspect:
+            self.queue.suspects.add(id(result.untyped_storage()))
+        smooth = operator.name == "pow" and not _may_be_steep(applied, 0.0)
+        if differentiable and (suspect or (operator.risky and not smooth)):
+            self._watch_backward(kept, None, result)
+        self.when_read(result, partial(self._examine_later, kept, result.requires_grad))
+
+    def suspects(self, applied: Applied) -> bool:
+        tensors = [part for part in applied.inputs() if type(part) in PLAIN and part.layout is torch.strided]
+        return any(self.tagged(part) or id(part.untyped_storage()) in self.queue.suspects for part in tensors)
+
+    def _examine_later(self, applied: Applied, in_graph: bool, low: float, high: float) -> None:
+        if kind := values.flaw_of(low, high):
+            trail = self.examine(applied, kind)
+            if in_graph and trail:
+                self.graph_trails[trail] = None
+
+    def examine(self, applied: Applied, kind: str) -> Trail | None:
+        """Find out why a result is bad, and tag it: the number was born here, turned into NaN here, or passed on."""
+        operator, ledger = applied.operator, self.ledger
+        origin = applied.spot.origin if applied.spot else frames.user_line()
+        role = "backward" if applied.backward else ""
+        parent, culprit = self._parent(applied, kind)
+        if parent and self._enters_layer(applied, culprit):
+            role = "layer"
+        if parent and (parent.kind == kind or parent.kind == NAN or _flaw_before(applied, culprit) == NAN):
+            trail = (
+                ledger.step(parent, operator.name, origin, kind, role) if parent.origin != origin or role else parent
+            )
+        else:
+            trail = ledger.record(parent, operator.name, origin, kind, partial(self._event, applied, kind), role)
+        self.tag(applied.result, trail)
+        if applied.result.requires_grad:
+            self.graph_trails[trail] = None
+        if type(culprit) is Parameter and parent and parent.kind == NAN:
+            self.on_bad_weight(culprit, parent)
+        return trail
+
+    def _parent(self, applied: Applied, kind: str) -> tuple[Trail | None, Any]:
+        """The input that brought the bad number, and its trail; (None, None) if all were sound."""
+        operator, inputs = applied.operator, list(applied.inputs())
+        if operator.name == "empty":
+            return None, None
+        if operator.in_place and inputs[0] is applied.result:  # written over, so only its tag can speak for it
+            inputs = inputs[1:] + ([inputs[0]] if self.tagged(inputs[0]) else [])
+        flawed = [(part, found) for part in inputs if (found := _flaw_before(applied, part, self.tagged(part)))]
+        for wanted in (NAN, INF) if kind == NAN else (INF,):
+            matching = [part for part, found in flawed if found == wanted]
+            trails = [(self.trail_of_input(applied, part, wanted), part) for part in matching[:4]]
+            if trails:
+                return min(trails, key=lambda pair: pair[0].events()[0].deliberate or pair[0].operator == "fill")
+        return None, None
+
+    def trail_of_input(self, applied: Applied, value: Any, kind: str) -> Trail:
+        name = applied.operator.name
+        if isinstance(value, Tensor):
+            return self.trail_of(value, kind, applied.spot, name)
+        spot = applied.spot or self.ledger.spots.here(name)
+        seed = next((seed for seed in spot.seeds if seed.direct and seed.kind == kind), None)
+        if isinstance(value, np.ndarray | list | tuple) or not (seed or name in WRITERS - {"assign"}):
+            return self.ledger.adopt(kind, spot, value)
+        fills = kind == NAN and (name in ("full", "fill") or (seed is not None and seed.operator == "fill"))
+        what = "fill" if fills else "constant"
+        return self.ledger.record(None, what, spot.origin, kind, lambda: Event.of(what, kind, spot, [value]))
+
+    def _enters_layer(self, applied: Applied, culprit: Any) -> bool:
+        if applied.backward or not isinstance(culprit, Tensor) or culprit.requires_grad:
+            return False
+        # `inputs @ weights` is a layer; `returns @ log_probs`, with a computed vector, is a loss.
+        learned = [part for part in applied.inputs() if getattr(part, "requires_grad", False)]
+        weighted = applied.operator.name == "matmul" and any(part.is_leaf or part.ndim > 1 for part in learned)
+        return type(culprit) is not Parameter and (applied.operator.layer or weighted)
+
+    def _event(self, applied: Applied, kind: str) -> Event:
+        operator = applied.operator
+        inputs = [part for part in applied.arguments if isinstance(part, Tensor | float | int | np.ndarray)]
+        if operator.name not in ("add", "sub", "mul", "div", "pow", "atan2", "xlogy"):
+            inputs = [part for part in inputs if isinstance(part, Tensor | np.ndarray)]  # the rest are options
+        inputs = [] if operator.name == "empty" else inputs[::-1] if operator.swapped else inputs
+        spot = applied.spot or self.ledger.spots.here(operator.name)
+        event = Event.of(operator.name, kind, spot, inputs, applied.result)
+        event.backward = applied.backward
+        overwritten = operator.in_place and applied.arguments[0] is applied.result
+        if operator.name != "empty" and not overwritten:
+            event.call = Call(operator.path, applied.arguments, applied.keywords).copy()
+        if event.dtype == "float16" and all(values.flaw_of(x.low, x.high) is None for x in event.operands):
+            # With finite inputs these have no value in any type; whatever else fails has left float16's range.
+            undefined = operator.name in ("log", "sqrt", "atanh", "acos", "asin", "std", "var", "mean", "pow", "div")
+            event.detail = "" if (undefined and kind == NAN) or operator.name == "atanh" else "overflow"
+        return event
+
+    def _tagged_input(self, applied: Applied) -> Trail | None:
+        return next(filter(None, map(self.tagged, applied.inputs())), None)
+
+    def _watch_backward(self, applied: Applied, parent: Trail | None, result: Tensor | None = None) -> None:
+        """Hook this operator's node, to see whether it makes a bad gradient out of a sound one."""
+        node = (applied.result if result is None else result).grad_fn
+        # The hook holds detached tensors, and only until it fires: it must not keep the graph, or its memory, alive.
+        forward = [applied.detached(applied.spot or self.ledger.spots.here(applied.operator.name))]
+
+        def hook(outgoing: tuple[Tensor | None, ...], incoming: tuple[Tensor | None, ...]) -> None:
+            if not forward:
+                return
+            kept, given = forward.pop(), [part.detach() for part in incoming if readable(part)]  # type: ignore[union-attr]
+            for gradient in (part.detach() for part in outgoing if readable(part)):  # type: ignore[union-attr]
+                judge = partial(self._judge_gradient, kept, parent, gradient, given)
+                self.queue.add(gradient, judge) if waits(gradient) else judge(*values.tensor_range(gradient))
+
+        if node is not None:
+            node.register_hook(hook)
+
+    def _judge_gradient(
+        self, forward: Applied, parent: Trail | None, gradient: Tensor, given: list[Tensor], low: float, high: float
+    ) -> None:
+        if (kind := values.flaw_of(low, high)) and not values.flaw(given):
+            self.gradient_trails.append(self.born_in_backward(forward, parent, gradient, kind))
+            del self.gradient_trails[:-256]
+
+    def born_in_backward(self, forward: Applied, parent: Trail | None, gradient: Tensor, kind: str) -> Trail:
+        parent = self.tagged(forward.result) or parent or self._tagged_input(forward)
+        name, origin = forward.operator.name, forward.spot.origin if forward.spot else None
+        if parent and parent.kind == NAN:
+            return self.ledger.step(parent, name, origin, NAN, "backward")
+
+        def event() -> Event:
+            made = self._event(
+                Applied(forward.operator, forward.arguments, forward.keywords, gradient, forward.spot), kind
+            )
+            made.backward = True
+            return made
+
+        return self.ledger.record(parent, f"{name}'s derivative", origin, kind, event, "backward")
+
+
+def _flaw_before(applied: Applied, value: Any, tag: Trail | None = None) -> str | None:
+    """The flaw that an input had when the operator read it."""
+    if value is applied.result and applied.operator.in_place:
+        return tag.kind if tag else None
+    if isinstance(value, Tensor | float | np.ndarray | np.floating):
+        return values.flaw(value)
+    converts = applied.operator.name == "tensor" and isinstance(value, list | tuple)
+    return values.flaw(value) if converts else None
+
+
+def _may_be_steep(applied: Applied, low: float) -> bool:
+    """Whether the derivative may be infinite, given the lowest entry of the result."""
+    name = applied.operator.name
+    if name == "pow":
+        exponent = applied.arguments[-1]
+        return applied.operator.swapped is False and (not isinstance(exponent, int | float) or exponent < 1)
+    return low < 1e-12 if name in ("sqrt", "std", "norm", "cdist", "hypot") else True

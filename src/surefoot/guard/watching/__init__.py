@@ -1,0 +1,1 @@
+"""Running somebody's program under the guard."""

@@ -1,0 +1,207 @@
+"""Hooks on NumPy: its floating-point errors, and the arrays that it builds from Python's numbers."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch.compiler import is_dynamo_compiling
+
+from surefoot.guard import values
+from surefoot.guard.evidence import call_sites, frames, syntax
+from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.operator_names import canonical
+from surefoot.guard.evidence.trails import Call, Event, Operand, describe
+from surefoot.guard.values import INF, NAN
+
+if TYPE_CHECKING:
+    from surefoot.guard.watching.watcher import Watcher
+
+_ERRORS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
+_NEED_AN_INFINITY = {"add", "sub", "mul", "matmul", "sum", "cumsum", "sin", "cos", "tan"}  # in order to give NaN
+_NUMPY_FUNCTIONS = {
+    "_var": "var",
+    "_std": "std",
+    "_mean": "mean",
+    "nanvar": "var",
+    "nanmean": "mean",
+    "average": "mean",
+}
+
+
+class _Listener:
+    """NumPy's error log. NumPy then no longer warns, so this does, exactly where and when NumPy would have."""
+
+    def __init__(self, hear: Callable[[str, str], None], silent: frozenset[str]) -> None:
+        self._hear, self.silent = hear, silent
+
+    def write(self, entry: str) -> None:
+        message = entry.removeprefix("Warning: ").strip()
+        error, _, operator = message.partition(" encountered in ")
+        self._hear(error, operator.removeprefix("scalar ").split(" ")[0])
+        if error not in self.silent:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class ArrayHooks:
+    def __init__(self, watcher: "Watcher") -> None:
+        self._watcher, self._ledger = watcher, watcher.tracker.ledger
+        self._seterr, self._seterrcall = np.seterr, np.seterrcall
+
+    def install(self) -> None:
+        patches, modes = self._watcher.patches, np.geterr()
+        if np.geterrcall() is None:
+            self._seterrcall(_Listener(self._hear, frozenset()))
+            self._set_modes(**modes)
+            patches.on_undo(self._stop_listening)
+            patches.wrap(np, "seterr", lambda original: self._set_modes)
+            patches.wrap(np, "seterrcall", lambda original: self._set_handler)
+            patches.set(np, "errstate", self._errstate())
+        for name in ("array", "asarray"):
+            patches.wrap(np, name, self._wrap_constructor)
+
+    # The program may silence an error, or ask for warnings. Both become "log", and the listener does the rest.
+
+    def _translate(self, asked: dict[str, Any]) -> dict[str, Any]:
+        listener = np.geterrcall()
+        if "call" in asked or not isinstance(listener, _Listener):
+            return {**self._modes(), **asked} if asked.get("all") is None else asked
+        current = self._modes()
+        modes = {name: asked.get(name) or asked.get("all") or mode for name, mode in current.items()}
+        silent = frozenset(_ERRORS[name] for name in _ERRORS if modes[name] == "ignore")
+        heard = {name: "log" for name in _ERRORS if modes[name] in ("ignore", "warn")}
+        return {**modes, **heard, "call": _Listener(self._hear, silent)}
+
+    def _modes(self) -> dict[str, Any]:
+        """The error modes as the program believes them to be."""
+        modes: dict[str, Any] = dict(np.geterr())
+        if isinstance(listener := np.geterrcall(), _Listener):
+            heard = [name for name in _ERRORS if modes[name] == "log"]
+            modes.update({name: "ignore" if _ERRORS[name] in listener.silent else "warn" for name in heard})
+        return modes
+
+    def _set_modes(
+        self, all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
+    ) -> Any:
+        before = self._modes()
+        asked = {"all": all, "divide": divide, "over": over, "under": under, "invalid": invalid}
+        modes = self._translate({name: mode for name, mode in asked.items() if mode is not None})
+        if "call" in modes:
+            self._seterrcall(modes.pop("call"))
+        self._seterr(**modes)
+        return before
+
+    def _set_handler(self, handler: Any) -> Any:
+        self._stop_listening()  # NumPy has room for one handler, and the program's comes first
+        return self._seterrcall(handler)
+
+    def _stop_listening(self) -> None:
+        if isinstance(np.geterrcall(), _Listener):
+            self._seterr(**self._modes())
+            self._seterrcall(None)
+
+    def _errstate(self) -> type:
+        original, translate = np.errstate, self._translate
+
+        class errstate(original):  # type: ignore[misc,valid-type]
+            def __init__(self, **asked: Any) -> None:
+                super().__init__(**asked)
+                self._asked = asked
+
+            def __enter__(self) -> None:
+                by_user = frames.is_users(sys._getframe(1).f_code.co_filename)
+                self._state = original(**(translate(self._asked) if by_user else self._asked))
+                self._state.__enter__()
+
+            def __exit__(self, *error: Any) -> None:
+                self._state.__exit__(*error)
+
+        return errstate
+
+    def _hear(self, error: str, operator: str) -> None:
+        if error in _ERRORS.values() and not self._watcher.busy:
+            self._watcher.shield(self._record, error, canonical(operator))
+
+    def _record(self, error: str, operator: str) -> None:
+        inner = [frame for frame in frames.stack() if frame.f_globals.get("__name__", "").startswith("numpy")]
+        statistic = next((name for frame in inner[::-1] if (name := _NUMPY_FUNCTIONS.get(frame.f_code.co_name))), None)
+        operator = statistic or {"reduce": "sum", "accumulate": "cumsum"}.get(operator, operator)
+        if operator == "cast" and error == "invalid value":  # to an integer, which cannot be bad
+            return
+        kind, spot = NAN if error == "invalid value" else INF, self._ledger.spots.here(operator)
+        parent, inputs = None, None
+        if kind == NAN:
+            inputs = _inputs(operator)
+            if operator in _NEED_AN_INFINITY or any(values.flaw(value) == INF for value in inputs):
+                parent = self._ledger.adopt(INF, spot)
+        self._ledger.record(
+            parent, operator, spot.origin, kind, lambda: _event(operator, error, spot, inputs or _inputs(operator))
+        )
+
+    def _wrap_constructor(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        watcher = self._watcher
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            # Tuples are let through: they are what simulators convert at every step, and an env's output is checked.
+            if (
+                args
+                and type(args[0]) is list
+                and not is_dynamo_compiling()
+                and result.dtype.kind == "f"
+                and not watcher.busy
+            ):
+                watcher.shield(self._look_at_conversion, args[0], result)
+            return result
+
+        return call
+
+    def _look_at_conversion(self, source: list[Any], result: np.ndarray) -> None:
+        if values.flaw(result) == NAN and _holds_none(source):
+            spot = self._ledger.spots.here("tensor")
+            self._ledger.record(None, "none", spot.origin, NAN, lambda: Event.of("none", NAN, spot, (), result))
+
+
+def _holds_none(value: Any) -> bool:
+    return value is None or (isinstance(value, list | tuple) and any(map(_holds_none, value)))
+
+
+def _inputs(operator: str) -> list[Any]:
+    """The operands of the running operator, as far as they can be worked out; UNKNOWN for the others."""
+    term = call_sites.running(operator)
+    with np.errstate(all="ignore"):
+        return [syntax.evaluate(part) for part in syntax.operands(term)[:3]] if term else []
+
+
+def _event(operator: str, error: str, spot: Spot, inputs: list[Any]) -> Event:
+    kind = NAN if error == "invalid value" else INF
+    event = Event(operator, kind, spot, detail="overflow" if error == "overflow" else "")
+    function = getattr(
+        np, {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}.get(operator, operator), None
+    )
+    inputs = inputs[: function.nin if isinstance(function, np.ufunc) else 2 if operator == "cast" else 1]
+    if (
+        isinstance(function, np.ufunc)
+        and len(inputs) == function.nin
+        and all(values.as_array(x) is not None for x in inputs)
+    ):
+        with np.errstate(all="ignore"):
+            result = np.asarray(function(*inputs))
+        # After `a /= b` the first operand already holds the result, and would be false evidence.
+        if values.flaw(result) and not any(values.flaw(value) == NAN for value in inputs):
+            event = Event.of(operator, kind, spot, inputs, result)
+            event.detail = "overflow" if error == "overflow" else ""
+            event.call = Call(f"numpy.{function.__name__}", inputs).copy()
+            return event
+    for position, lineage in enumerate(spot.lineages[: len(inputs)]):
+        known = inputs[position] is not syntax.UNKNOWN and values.flaw(inputs[position]) != NAN
+        event.operands.append((describe(inputs[position], lineage) if known else None) or Operand.unseen(lineage))
+    by_zero = error == "divide by zero" or (kind == NAN and operator == "div" and event.peak < math.inf)
+    if by_zero and operator in ("div", "log", "reciprocal"):
+        for operand in event.operands if kind == NAN else event.operands[-1:]:
+            operand.culprit = 0.0  # the error itself says so
+    if spot.float16:
+        event.dtype = "float16"
+    return event

@@ -1,0 +1,303 @@
+"""Hooks on an update: the backward pass, the clip and the optimiser's step.
+
+Gradients are judged at the step, not before. That leaves alone a GradScaler, or a program, that skips a bad one.
+"""
+
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from surefoot.guard import values
+from surefoot.guard.diagnosis.evidence import Harm, number
+from surefoot.guard.evidence import frames
+from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.fast_check import limits, within
+from surefoot.guard.evidence.trails import Call, Event, Trail
+from surefoot.guard.incidents import Origin
+from surefoot.guard.values import HUGE, INF, NAN, PLAIN, readable, waits
+from surefoot.guard.watching.snapshots import Snapshot, peak
+
+if TYPE_CHECKING:
+    from surefoot.guard.watching.watcher import Watcher
+
+SNAPSHOT_BYTES = 192 << 20  # for all optimisers together
+_STUCK_AFTER = 100  # bad losses in a row that nothing learned from
+
+
+@dataclass
+class Learner:
+    """What is known of one optimiser, or of the weights that a program updates by hand."""
+
+    parameters: list[Tensor]
+    first_peak: float
+    snapshot: Snapshot
+    count: int = 0  # of all the optimiser's parameters
+    gradient_peak: float = 0.0
+
+
+@dataclass
+class Backward:
+    """The backward passes since the last step."""
+
+    origin: Origin | None = None
+    bad_loss: Trail | None = None
+    norm: Tensor | None = None  # of the gradient, if it has been clipped
+    stepped: bool = False
+
+
+class UpdateHooks:
+    def __init__(self, watcher: "Watcher") -> None:
+        self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
+        self._ledger = watcher.tracker.ledger
+        self.learners: weakref.WeakKeyDictionary[Optimizer, Learner] = weakref.WeakKeyDictionary()
+        self._backward = Backward()
+        self._stepping: Learner | None = None
+        self._bad_losses = 0
+        self._ordinary = limits(HUGE)
+        self._has_optimizer = False
+        self._by_hand: Learner | None = None
+        self._by_hand_blame: Trail | None = None
+        self.loss_was_finite: bool | None = None  # when a gradient that may be applied by hand went bad
+
+    def install(self) -> None:
+        patches = self._watcher.patches
+        for name in ("backward", "grad"):
+            patches.wrap(torch.autograd, name, partial(self._wrap_backward, name))
+        patches.wrap(Optimizer, "add_param_group", self._wrap_adding)
+        patches.wrap(torch.nn.utils, "clip_grad_norm_", self._wrap_clip)
+        patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
+        patches.on_undo(register_optimizer_step_post_hook(self._after_step).remove)
+
+    def _wrap_adding(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        def add_param_group(*args: Any, **kwargs: Any) -> Any:
+            self._has_optimizer = True
+            return original(*args, **kwargs)
+
+        return add_param_group
+
+    def _wrap_backward(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+        watcher = self._watcher
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not args:
+                return original(*args, **kwargs)
+            watcher.busy = False  # in case an optimiser's step raised, and never reached the hook that clears it
+            loss = args[0][0] if isinstance(args[0], list | tuple) and args[0] else args[0]
+            watcher.shield(self._before_backward, loss)
+            result = original(*args, **kwargs)
+            if not self._has_optimizer and readable(loss):
+                watcher.shield(self._after_backward_by_hand, loss, result if name == "grad" else None)
+            return result
+
+        return call
+
+    def _before_backward(self, loss: Tensor) -> None:
+        tracker, origin = self._tracker, frames.user_line()
+        if self._backward.stepped:
+            self._backward = Backward()
+            tracker.gradient_trails.clear()
+        backward = self._backward
+        backward.origin, backward.norm = origin, None
+        self._watcher.symptoms.differentiated(loss)
+        if within(loss, self._ordinary) or not readable(loss):
+            self._bad_losses = 0
+            return
+        kept, spot = loss.detach(), self._ledger.spots.here("backward") if waits(loss) else None
+
+        def judge(low: float, high: float) -> None:
+            kind = values.flaw_of(low, high)
+            self._bad_losses = self._bad_losses + 1 if kind else 0
+            if kind:
+                backward.bad_loss = self._ledger.step(
+                    tracker.trail_of(kept.requires_grad_(), kind, spot), "loss", origin, kind, "loss"
+                )
+            elif max(-low, high) > 1e24 or (max(-low, high) > HUGE and self._history.weight_growth > 100):
+                self._watcher.operators.be_thorough()
+
+        tracker.when_read(kept, judge)
+        if self._bad_losses >= _STUCK_AFTER and not self._watcher.recovers:
+            what = f"{_STUCK_AFTER} losses in a row were not finite, and their updates were all skipped"
+            self._watcher.harm(Harm("loss", what, origin, loss_finite=False), backward.bad_loss)
+
+    def _wrap_clip(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        watcher = self._watcher
+
+        def refusal() -> tuple[Harm, Trail] | None:
+            harm = Harm("gradient", "clip_grad_norm_ refused a gradient that is not finite", frames.user_line())
+            harm.loss_finite = self._backward.bad_loss is None
+            return harm, self._blame([], NAN)
+
+        def clip_grad_norm_(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or watcher.busy:
+                return original(*args, **kwargs)
+            watcher.busy = True  # the clip only spreads a bad number, and its operators would blur the trail
+            try:
+                self._backward.norm = norm = original(*args, **kwargs)
+                return norm
+            except RuntimeError as error:
+                if "non-finite" in str(error):
+                    watcher.stop_if_uncaught(error, watcher.shield(refusal))
+                raise
+            finally:
+                watcher.busy = False
+
+        return clip_grad_norm_
+
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not is_compiling():
+            has_closure = (args[1] if len(args) > 1 else kwargs.get("closure")) is not None
+            self._watcher.shield(self._judge_gradients, optimizer, has_closure)
+            self._watcher.busy = (
+                not has_closure
+            )  # an optimiser's own operators are many, and are judged by their result
+
+    def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if not is_compiling():
+            self._watcher.busy = False
+            self._watcher.shield(self._judge_step, optimizer)
+
+    def _learner(self, optimizer: Optimizer) -> Learner:
+        learner, count = self.learners.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
+        if learner is None or learner.count != count:
+            self._has_optimizer = True
+            parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
+            # A table of logits may start with -inf in it. Only NaN is harm there, and its gradient will show that.
+            parameters = [part for part in parameters if values.value_range(part)[0] != -math.inf]
+            learner = self.learners[optimizer] = Learner(
+                parameters, max(peak(parameters), 1.0), Snapshot(parameters), count
+            )
+            self._history.weight_peak = max(self._history.weight_peak, self._keep(optimizer, learner))
+        return learner
+
+    def _keep(self, optimizer: Optimizer, learner: Learner) -> float:
+        """Take a snapshot if the weights are sound, and return their peak."""
+        others = [other for other in self.learners.values() if other is not learner] if len(self.learners) > 1 else []
+        return learner.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
+
+    def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
+        self._watcher.raise_if_stopped()
+        learner = self._stepping = self._learner(optimizer)
+        self._tracker.queue.flush()
+        if has_closure or getattr(optimizer, "found_inf", None) is not None:  # a fused step skips by itself
+            return
+        # The clip has looked already. If it missed a gradient, that shows in the weights, and the step is undone.
+        norm, self._backward.norm = self._backward.norm, None
+        if type(norm) is Tensor and learner.snapshot.size and len(learner.parameters) == learner.count:
+            learner.gradient_peak = norm.item()
+            if learner.gradient_peak < HUGE:
+                return
+        gradients = [part.grad for group in optimizer.param_groups for part in group["params"]]
+        dense = [part._values() if part.is_sparse else part for part in gradients if type(part) in PLAIN]
+        dense = [part for part in dense if part.is_floating_point()]
+        learner.gradient_peak = peak(dense) if dense else 0.0
+        if kind := values.flaw_of(0.0, learner.gradient_peak) and (NAN if math.isnan(learner.gradient_peak) else INF):
+            bad = [part for part in dense if values.flaw(part)]
+            what = f"{type(optimizer).__name__} was about to apply {kind} to {len(bad)} of {len(dense)} weight tensors"
+            harm = Harm("gradient", what, frames.user_line(), loss_finite=self._backward.bad_loss is None)
+            self._watcher.harm(harm, self._blame(bad, kind), partial(_skip, optimizer))
+        elif learner.gradient_peak > 1e3 * HUGE:
+            self._watcher.operators.be_thorough()
+
+    def _blame(self, gradients: list[Tensor], kind: str) -> Trail:
+        """The trail that spoiled these gradients."""
+        tracker = self._tracker
+        born = [*filter(None, map(tracker.tagged, gradients)), *tracker.gradient_trails]
+        suspects = [self._backward.bad_loss, *born]
+        suspects += [trail for trail in reversed(tracker.graph_trails) if not trail.events()[0].deliberate]
+        found = [trail for trail in suspects if trail]
+        if found:  # one that has come up before many sound updates is the last to be blamed
+            return self._backward.bad_loss or min(found, key=lambda trail: trail.habitual)
+        event = Event("backward", kind, Spot(self._backward.origin or frames.user_line()))
+        event.dtype = "float16" if self._history.float16 else ""
+        return self._ledger.note(event)
+
+    def _judge_step(self, optimizer: Optimizer) -> None:
+        learner, self._stepping = self._stepping or self._learner(optimizer), None
+        if math.isfinite(largest := self._keep(optimizer, learner)):
+            self._finish_update(learner, largest)
+            return
+        self._tracker.queue.flush()
+        bad = [part for part in learner.parameters if values.flaw(part)]
+        kind, name, origin = NAN if math.isnan(largest) else INF, type(optimizer).__name__, frames.user_line()
+        trail = next(filter(None, map(self._tracker.tagged, bad)), None)
+        event = Event.of("step", kind, Spot(origin), (), bad[0])
+        restored = learner.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
+        if gradients := [part.grad for part in bad if part.grad is not None and values.flaw(part.grad)]:
+            trail = self._blame(gradients, kind)  # a closure computed them inside the step, or the clip left them out
+        elif trail is None:
+            _describe_step(event, optimizer, bad[0], restored)
+            self._history.weight_growth = max(self._history.weight_growth, learner.gradient_peak / HUGE)
+            trail = self._ledger.note(event)
+        what = f"{len(bad)} of {len(learner.parameters)} weight tensors held {kind} after {name}'s step"
+        harm = Harm("weight", what, origin, loss_finite=self._backward.bad_loss is None)
+        self._watcher.harm(
+            harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None
+        )
+        self._finish_update(learner, self._history.weight_peak)
+
+    def _finish_update(self, learner: Learner, largest: float) -> None:
+        history = self._history
+        growth = largest / learner.first_peak
+        if growth >= history.weight_growth or history.weight_growth < 2:
+            history.weight_peak, history.weight_growth = max(largest, history.weight_peak), max(growth, 1.0)
+        if growth > 1e4 or (growth > 30 and learner.gradient_peak > 1e6):
+            self._watcher.operators.be_thorough()
+        self._watcher.symptoms.stepped(learner, largest)
+        self._ledger.update += 1
+        self._backward.stepped, self._bad_losses = True, 0
+        self._tracker.graph_trails.clear()
+        self._watcher.updated()
+
+    def _after_backward_by_hand(self, loss: Tensor, gradients: Any) -> None:
+        """With no optimiser there is no step to stop, so weights are judged at the next pass that uses them."""
+        with torch.no_grad():
+            leaves = [node.variable for node in values.graph_nodes(loss) if readable(getattr(node, "variable", None))]
+            self._tracker.queue.flush()
+            largest = peak(leaves)
+            if not leaves or (self._by_hand is None and not math.isfinite(largest) and not self._backward.bad_loss):
+                return
+            self._by_hand = self._by_hand or Learner([], max(largest, 1.0), Snapshot([]))
+            self._by_hand.parameters = leaves
+            self.judge_weights(leaves)
+            given = [part for part in gradients or (leaf.grad for leaf in leaves) if readable(part)]
+            self._by_hand.gradient_peak = peak(given)
+            if not math.isfinite(self._by_hand.gradient_peak):
+                self._by_hand_blame = self._blame(given, NAN)
+                self.loss_was_finite = self._backward.bad_loss is None
+                for part in filter(values.flaw, given):
+                    self._tracker.tag(part, self._by_hand_blame)
+            self._finish_update(self._by_hand, largest)
+
+    def judge_weights(self, weights: list[Tensor]) -> None:
+        """For weights that may have changed outside any optimiser's step."""
+        for weight in filter(values.is_ruined, weights):
+            trail = self._by_hand_blame or self._tracker.trail_of(weight, values.flaw(weight) or NAN)
+            self._watcher.bad_weight(weight, trail)
+
+    def parameters(self) -> list[Tensor]:
+        learners = [*self.learners.values(), *filter(None, [self._by_hand])]
+        return [parameter for learner in learners for parameter in learner.parameters]
+
+
+def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored: bool) -> None:
+    group = next(group for group in optimizer.param_groups if any(part is weight for part in group["params"]))
+    name, settings = type(optimizer).__name__, {key: value for key, value in group.items() if key != "params"}
+    shown = [f"{key}={number(settings[key])}" for key in ("lr", "eps") if isinstance(settings.get(key), float)]
+    event.detail = f"{name} ({', '.join(shown)})"
+    if restored and readable(weight.grad) and getattr(torch.optim, name, None) is type(optimizer):
+        state = {f"state.{key}": value for key, value in optimizer.state[weight].items()}
+        event.call = Call(f"torch.optim.{name}", (weight, weight.grad), settings | state).copy()
+
+
+def _skip(optimizer: Optimizer) -> str:
+    optimizer.zero_grad(set_to_none=True)  # an optimiser leaves alone a parameter that has no gradient
+    return "Skipped that update"

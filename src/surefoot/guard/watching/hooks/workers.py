@@ -1,0 +1,113 @@
+"""Watches the processes that a program starts with multiprocessing, and hears from them where a bad value was born."""
+
+import json
+import multiprocessing.spawn
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.trails import Event, Operand, Trail
+from surefoot.guard.files import write_atomically
+from surefoot.guard.incidents import Origin
+
+if TYPE_CHECKING:
+    from surefoot.guard.watching.watcher import Watcher
+
+
+class _Starter:
+    """Rides along with what multiprocessing sends to a spawned process; unpickling it there starts a watcher."""
+
+    def __init__(self, start: Callable[..., None], *arguments: Any) -> None:
+        self._call = start, arguments
+
+    def __reduce__(self) -> Any:
+        return self._call
+
+
+class WorkerHooks:
+    """Workers write notes to a private temporary folder, which is made when the first one starts."""
+
+    def __init__(self, watcher: "Watcher") -> None:
+        self._watcher, self._ledger = watcher, watcher.tracker.ledger
+        self.folder: Path | None = None
+        self.first_process = os.getpid()
+        self._told: set[Trail] = set()
+
+    @property
+    def in_worker(self) -> bool:
+        return os.getpid() != self.first_process
+
+    def install(self, start: Callable[..., None]) -> None:
+        """`start(options, folder, first_process)` must be importable by name."""
+
+        def wrap_start(original: Callable[..., Any]) -> Callable[..., Any]:
+            def start_process(*args: Any, **kwargs: Any) -> Any:
+                self._watcher.shield(self._make_folder)
+                return original(*args, **kwargs)
+
+            return start_process
+
+        def wrap_preparation(original: Callable[..., Any]) -> Callable[..., Any]:
+            def get_preparation_data(name: str) -> dict[str, Any]:
+                return {
+                    **original(name),
+                    "surefoot": _Starter(start, self._watcher.options, self.folder, self.first_process),
+                }
+
+            return get_preparation_data
+
+        def wrap_run(original: Callable[..., Any]) -> Callable[..., Any]:
+            def _bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
+                run = process.run
+                process.run = lambda: self._watcher.run_worker(run)
+                return original(process, *args, **kwargs)
+
+            return _bootstrap
+
+        self._watcher.patches.wrap(multiprocessing.process.BaseProcess, "start", wrap_start)
+        self._watcher.patches.wrap(multiprocessing.process.BaseProcess, "_bootstrap", wrap_run)
+        self._watcher.patches.wrap(multiprocessing.spawn, "get_preparation_data", wrap_preparation)
+
+    def _make_folder(self) -> None:
+        self.folder = self.folder or Path(tempfile.mkdtemp(prefix="surefoot-"))
+
+    def close(self) -> None:
+        if self.folder and not self.in_worker:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def tell(self, trail: Trail) -> None:
+        """In a worker: leave a note of how a bad observation or reward was born."""
+        if self.folder and self.in_worker and trail not in self._told:
+            self._told.add(trail)
+            events = [_portable(event) for event in trail.events()]
+            write_atomically(self.folder / f"{trail.role}.json", [json.dumps(events).encode()])
+
+    def trail(self, role: str) -> Trail | None:
+        """The trail that a worker has left a note of, if one has."""
+        if not self.folder or self.in_worker or not (note := self.folder / f"{role}.json").exists():
+            return None
+        trail = None
+        for fields in json.loads(note.read_text()):
+            origin = Origin(**fields["spot"]["origin"]) if fields["spot"]["origin"] else None
+            operands = [Operand(**{**operand, "lineage": tuple(operand["lineage"])}) for operand in fields["operands"]]
+            spot = Spot(origin, in_env=True, divides=fields["spot"]["divides"])
+            trail = self._ledger.note(Event(**{**fields, "spot": spot, "operands": operands}), trail)
+        return trail
+
+    def tell_stopped(self, cause: str) -> None:
+        if self.folder and self.in_worker:
+            write_atomically(self.folder / "stopped", [cause.encode()])
+
+    def stopped_for(self) -> str | None:
+        """The cause for which a worker has stopped, if one has."""
+        return (self.folder / "stopped").read_text() if self.folder and (self.folder / "stopped").exists() else None
+
+
+def _portable(event: Event) -> dict[str, Any]:
+    spot = {"origin": event.spot.origin and asdict(event.spot.origin), "divides": event.spot.divides}
+    return {**vars(event), "spot": spot, "operands": [asdict(operand) for operand in event.operands], "call": None}

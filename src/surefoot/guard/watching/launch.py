@@ -1,0 +1,190 @@
+"""Runs a script, a module or a console script under watch, in the way that `python` would run it."""
+
+import argparse
+import atexit
+import builtins
+import os
+import runpy
+import shutil
+import signal
+import sys
+import threading
+import zipfile
+from collections.abc import Callable
+from importlib import metadata, util
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING, NoReturn
+
+from surefoot.errors import NumericalFault, UsageError
+from surefoot.guard.watching.imports import AfterImport
+from surefoot.guard.watching.options import DEFAULT_OUT, MAX_RECOVERIES, Options
+
+if TYPE_CHECKING:
+    from surefoot.guard.watching.watcher import Watcher
+
+_GUARD = str(Path(__file__).parents[1])
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        command,
+        usage="%(prog)s [--out DIR] [--recover] [--trace] (SCRIPT | -m MODULE | CONSOLE_SCRIPT) [ARGS ...]",
+        description="Run an unmodified PyTorch program; stop at the first harm from a bad number, and name its cause.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--out", metavar="DIR", default=DEFAULT_OUT, help="where incidents go (default: %(default)s)")
+    parser.add_argument("--recover", action="store_true", help="skip or undo a bad update, and go on")
+    parser.add_argument(
+        "--max-recoveries", metavar="N", type=int, default=MAX_RECOVERIES, help="then stop (default: %(default)s)"
+    )
+    parser.add_argument("--trace", action="store_true", help="examine every operator: slower, and sees more")
+    parser.add_argument("-m", metavar="MODULE", help="run a module, as `python -m` does")
+    return parser
+
+
+def main(arguments: list[str], command: str) -> NoReturn:
+    """Everything from the program's name on belongs to the program, even if it looks like an option of ours."""
+    split = 0
+    while split < len(arguments) and arguments[split].startswith("-") and arguments[split] not in ("-m", "--"):
+        split += 2 if arguments[split] in ("--out", "--max-recoveries") else 1
+    chosen, program = _parser(command).parse_args(arguments[:split]), arguments[split:]
+    as_module = program[:1] == ["-m"]
+    program = program[1:] if program[:1] in (["-m"], ["--"]) else program
+    if not program:
+        raise UsageError(f"Name the program to watch, as in: {command} train.py")
+    options = Options(Path(chosen.out), chosen.recover, chosen.trace, chosen.max_recoveries)
+    sys.argv = program
+    _run(_module(program[0]) if as_module else _script(program[0]), options)
+
+
+def _set_first_path(folder: str) -> None:
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = folder
+
+
+def _module(name: str) -> Callable[[], object]:
+    _set_first_path(str(Path.cwd()))
+    # Only the top package is looked for here: finding a submodule would run its parents before the watch begins.
+    if not name or name.startswith(".") or util.find_spec(name.partition(".")[0]) is None:
+        raise UsageError(f"There is no module named {name!r}.")
+
+    def run() -> None:
+        try:
+            runpy._get_module_details(name, runpy._Error)  # type: ignore[attr-defined]
+        except runpy._Error as error:  # type: ignore[attr-defined]
+            print(f"surefoot: {error}", file=sys.stderr)
+            sys.exit(UsageError.exit_status)
+        runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # what `python -m` itself calls
+
+    return run
+
+
+def _script(name: str) -> Callable[[], object]:
+    path = Path(name)
+    if not path.exists():
+        return _console_script(name)
+    if path.is_dir() or zipfile.is_zipfile(path):
+        if path.is_dir() and not (path / "__main__.py").exists():
+            raise UsageError(f"{name} is a folder with no __main__.py in it.")
+        sys.path[0] = str(path.absolute())
+        return lambda: runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+    try:
+        text = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{name} cannot be read: {error.strerror}.") from error
+    if b"\0" in text or (text.startswith(b"#!") and path.suffix != ".py" and b"python" not in text[:512]):
+        raise UsageError(f"{name} is not a Python program. Put `surefoot watch` where it calls python.")
+    _set_first_path(str(path.resolve().parent))
+
+    def run() -> None:
+        file, names = str(path.absolute()), vars(sys.modules["__main__"])
+        names.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+        exec(compile(text, file, "exec", dont_inherit=True), names)
+
+    return run
+
+
+def _console_script(name: str) -> Callable[[], object]:
+    found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    if found and not found.lower().endswith(".exe"):
+        sys.argv[0] = found
+        return _script(found)
+    for entry in metadata.entry_points(group="console_scripts", name=name):  # on Windows, the file is a launcher
+        return lambda: sys.exit(entry.load()())
+    raise UsageError(f"There is no file or console script named {name}.")
+
+
+class _LateStart:
+    """Starts the watcher when the program imports torch, since it may have to set OMP_NUM_THREADS, say, before that."""
+
+    def __init__(self, options: Options) -> None:
+        self.watcher: Watcher | None = None
+        self._options = options
+        AfterImport("torch", self._start)
+
+    def _start(self, torch: ModuleType) -> None:
+        from surefoot.guard.evidence import frames
+        from surefoot.guard.watching.watcher import Watcher
+
+        frames.outermost(_run)
+        self.watcher = watcher = Watcher(self._options)
+        report = threading.excepthook
+        threading.excepthook = lambda failed: watcher.conclude_thread(failed.exc_value) or report(failed)
+        watcher.install()
+
+
+def _run(program: Callable[[], object], options: Options) -> NoReturn:
+    sys.modules["__launcher__"], sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    vars(sys.modules["__main__"]).update(__builtins__=builtins, __annotations__={})
+    start = _LateStart(options)
+    error: BaseException | None = None
+    try:
+        program()
+    except BaseException as raised:
+        error = raised.with_traceback(_without_guard(raised.__traceback__))
+    for thread in threading.enumerate() if error is None else ():  # as Python will; they may still be training
+        if not thread.daemon and thread is not threading.current_thread() and "futures" not in _home(thread):
+            thread.join()
+    if watcher := start.watcher:
+        faulted = watcher.conclude(error)
+        watcher.uninstall()
+        if faulted:
+            sys.exit(NumericalFault.exit_status)
+    if error is None or isinstance(error, SystemExit):
+        sys.exit(error.code if error else None)
+    sys.excepthook(type(error), error, error.__traceback__)
+    if isinstance(error, KeyboardInterrupt):
+        _die_of_interrupt()
+    if watcher:
+        watcher.hint()
+    sys.exit(1)
+
+
+def _home(thread: threading.Thread) -> str:
+    """The module of a thread's function. A pool's idle threads end only when the interpreter does."""
+    return getattr(getattr(thread, "_target", None) or thread, "__module__", "")
+
+
+def _without_guard(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback is not None and traceback.tb_frame.f_code.co_filename.startswith(_GUARD):
+        traceback = traceback.tb_next
+    if traceback is not None:
+        last = traceback
+        while last.tb_next is not None:
+            if last.tb_next.tb_frame.f_code.co_filename.startswith(_GUARD):
+                last.tb_next = last.tb_next.tb_next
+            else:
+                last = last.tb_next
+    return traceback
+
+
+def _die_of_interrupt() -> NoReturn:
+    """Python ends by the signal itself, after its exit handlers, so that a calling shell stops too."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    if os.name == "posix":
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,314 @@
+"""One watch over one process: installs the hooks, and decides what happens when one of them finds harm."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from surefoot.errors import UsageError
+from surefoot.guard import values
+from surefoot.guard.credentials import masked_text
+from surefoot.guard.diagnosis.evidence import Case, Harm, account
+from surefoot.guard.diagnosis.report import build_incident
+from surefoot.guard.diagnosis.trace import Tracer
+from surefoot.guard.evidence import frames
+from surefoot.guard.evidence.history import History
+from surefoot.guard.evidence.tracker import Tracker
+from surefoot.guard.evidence.trails import Ledger, Trail
+from surefoot.guard.files import write_tensors
+from surefoot.guard.incidents import FORMAT, Incident, IncidentLog, render
+from surefoot.guard.watching.hooks.arrays import ArrayHooks
+from surefoot.guard.watching.hooks.envs import EnvHooks
+from surefoot.guard.watching.hooks.operators import OperatorHooks
+from surefoot.guard.watching.hooks.samplers import SamplerHooks
+from surefoot.guard.watching.hooks.saving import SavingHooks
+from surefoot.guard.watching.hooks.updates import UpdateHooks
+from surefoot.guard.watching.hooks.workers import WorkerHooks
+from surefoot.guard.watching.options import Options
+from surefoot.guard.watching.patches import Patches
+from surefoot.guard.watching.snapshots import sound_state
+from surefoot.guard.watching.symptoms import Symptoms
+
+T = TypeVar("T")
+Found = tuple[Harm, Trail | None]
+SOUND_STATE = "last_sound.safetensors"
+_REFUSAL = "_surefoot_refusal"
+_OTHER_RANKS_SECONDS = 3  # torchrun kills every rank when one exits, so the one that knows the cause goes first
+
+
+@dataclass(eq=False)
+class Stop(BaseException):
+    """Unwinds the program after an incident. Like SystemExit, it passes `except Exception` and runs `finally`."""
+
+    incident: Incident
+
+
+class Watcher:
+    active: "Watcher | None" = None
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.traces, self.recovers = options, options.trace, options.recover
+        self.installed = False
+        self.busy = False  # the guard, or something that it need not look into, is running: hooks pass calls through
+        self.stopped: Incident | None = None
+        self.warnings: list[Incident] = []
+        self.recoveries = 0
+        self.patches, self.history, self.tracker = Patches(), History(), Tracker(Ledger())
+        self.symptoms = Symptoms(self.tracker.ledger.spots, self._warn)
+        self.operators, self.samplers = OperatorHooks(self), SamplerHooks(self)
+        self.updates, self.workers = UpdateHooks(self), WorkerHooks(self)
+        self._tracer = Tracer(self.tracker, self._shield_unless_busy) if options.trace else None
+        self._log = IncidentLog(options.out, resume=False)
+        self._recovered: dict[Any, tuple[Incident, str]] = {}
+
+    @property
+    def incidents(self) -> list[Incident]:
+        return self._log.incidents
+
+    def install(self) -> None:
+        if Watcher.active:
+            raise UsageError("This process is already being watched.")
+        Watcher.active, self.installed = self, True
+        self.tracker.on_bad_weight = self.bad_weight
+        for hooks in (self.operators, self.samplers, self.updates, ArrayHooks(self), EnvHooks(self), SavingHooks(self)):
+            self.shield(hooks.install)
+        self.shield(self.workers.install, _watch_worker)
+        self.patches.wrap(warnings, "_showwarnmsg", _wrap_showing)
+        if self._tracer:
+            self._tracer.__enter__()
+            self.patches.on_import("torch._dynamo", self._run_eagerly)
+
+    def _run_eagerly(self, dynamo: ModuleType) -> None:
+        """Compiled code has no operators left to examine."""
+        if hasattr(dynamo, "set_stance"):  # before torch 2.6, the tracer alone has this effect
+            self.patches.on_undo(partial(dynamo.set_stance("force_eager").__exit__, None, None, None))
+
+    def uninstall(self) -> None:
+        self.patches.undo()
+        if self._tracer:
+            self._tracer.__exit__(None, None, None)
+        self.workers.close()
+        Watcher.active, self.installed, self.busy = None, False, True
+
+    def shield(self, look: Callable[..., T], *args: Any, **kwargs: Any) -> T | None:
+        """Run part of the guard. If it fails, the program must not: say so once, and stand aside."""
+        if not self.installed:
+            return None
+        was_busy, self.busy = self.busy, True
+        try:
+            return look(*args, **kwargs)
+        except Exception as error:
+            self.installed = False
+            self.patches.undo()
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            self.say(f"the guard failed ({error!r} at {where}). The run goes on unwatched.")
+            return None
+        finally:
+            self.busy = was_busy or not self.installed
+
+    def _shield_unless_busy(self, look: Callable[..., None], *args: Any) -> None:
+        if not self.busy:
+            self.shield(look, *args)
+
+    def unwatched(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        was_busy, self.busy = self.busy, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.busy = was_busy
+
+    def say(self, text: str) -> None:
+        print(f"surefoot: {text}", file=sys.stderr, flush=True)
+
+    def updated(self) -> None:
+        self.operators.updated()
+        if self._tracer:
+            self._tracer.forget_graph()
+
+    def weights(self) -> Iterator[Tensor]:
+        yield from list(self.operators.weights.values())
+        yield from self.updates.parameters()
+
+    def harm(self, harm: Harm, trail: Trail | None, recover: Callable[[], str] | None = None) -> None:
+        """Stop the program; or, if it asked for that and there is a way, call `recover` and return."""
+        if self.stopped is None:
+            case = self._case(harm, trail)
+            if recover and self.recovers and self.recoveries < self.options.max_recoveries:
+                self._record_recovery(case, recover())
+                return
+            self._record_stop(case, spent=bool(recover and self.recovers))
+        self.raise_if_stopped()
+
+    def stop_for(self, found: Found | None) -> None:
+        if found:
+            self.shield(self.harm, *found)
+
+    def bad_weight(self, weight: Tensor, trail: Trail) -> None:
+        what = f"a weight of shape {list(weight.shape)} holds {values.flaw(weight)}"
+        self.harm(Harm("weight", what, frames.user_line(), loss_finite=self.updates.loss_was_finite), trail)
+
+    def stop_if_uncaught(self, error: BaseException, found: Found | None) -> None:
+        """Leave the evidence on the error. It counts only if `conclude` gets to see it."""
+        if found:
+            setattr(error, _REFUSAL, _Refusal(self._case(*found)))
+
+    def raise_if_stopped(self) -> None:
+        """Again and again, in case the program swallows it, or the harm was found in another thread."""
+        if self.stopped:
+            raise Stop(self.stopped)
+
+    def conclude(self, error: BaseException | None) -> Incident | None:
+        """The program has ended, by this error or without one. Returns the incident that it ended for, if any."""
+        seen = set()
+        while self.stopped is None and error is not None and id(error) not in seen:
+            seen.add(id(error))
+            if refusal := getattr(error, _REFUSAL, None):
+                self.shield(self._record_stop, refusal.case)
+            error = error.__cause__ or error.__context__
+        if self.stopped is None and not seen:
+            try:
+                self.shield(self.updates.judge_weights, list(self.weights()))
+            except Stop:
+                return self.stopped
+        self.shield(self._log.flush)
+        if self.recoveries:
+            self.say(f"recovered {self.recoveries:,} times. Evidence: {Path(self.options.out) / 'incidents'}")
+        if self.stopped is None and (cause := self.workers.stopped_for()):
+            return Incident(cause, "A worker process was stopped.")
+        return self.stopped
+
+    def conclude_thread(self, error: BaseException | None) -> bool:
+        """A thread has died of this error. Returns whether that was for an incident."""
+        if self.stopped is None and (refusal := getattr(error, _REFUSAL, None)):
+            self.shield(self._record_stop, refusal.case)
+            return True
+        return isinstance(error, Stop)
+
+    def hint(self) -> None:
+        """After the program's own error, which may be its own test for NaN: say where the latest one came from."""
+        if trail := self.tracker.ledger.latest():
+            birth = trail.events()[0]
+            self.say(f"note: shortly before that, a number went bad at {birth.spot.origin}. {account(birth)}")
+
+    def run_worker(self, run: Callable[[], None]) -> None:
+        try:
+            run()
+        except BaseException as error:
+            if self.conclude(error) is None or self.stopped is None:
+                raise
+            sys.exit(3)
+
+    def _case(self, harm: Harm, trail: Trail | None) -> Case:
+        return Case(harm, trail, History(**vars(self.history)), self.tracker.ledger.update)
+
+    def _incident(self, case: Case) -> Incident:
+        incident = build_incident(case)
+        rank = f" on rank {os.environ['RANK']}" if "RANK" in os.environ else ""
+        incident.when = (f"after update {case.update:,}" if case.update else "before the first update") + rank
+        return incident
+
+    def _record_stop(self, case: Case, spent: bool = False) -> None:
+        incident = self._incident(case)
+        if incident.cause == "unknown" and case.harm.loss_finite and _has_other_ranks():
+            incident.message += " Gradients are averaged over ranks, so look first at the other ranks' incidents."
+            time.sleep(_OTHER_RANKS_SECONDS)
+        state = sound_state(self.updates.parameters(), list(self.updates.learners))
+        incident.action = f"Stopped, after {self.recoveries} recoveries." if spent else "Stopped."
+        if state:
+            incident.action += f" The last sound weights and optimiser state are in {SOUND_STATE}."
+        self.stopped = incident
+        self._store(incident, f"stop {os.getpid()}", state)
+        self.workers.tell_stopped(incident.cause)
+        if threading.current_thread() is not threading.main_thread():
+            self.say("that was in a thread; the main thread stops at its next update.")
+
+    def _record_recovery(self, case: Case, done: str) -> None:
+        self.recoveries += 1
+        key = case.harm.kind, case.trail and case.trail.source
+        first = key not in self._recovered
+        if first:
+            incident = self._incident(case)
+            incident.action = f"{done} and went on."
+            incident.evidence["recovered_after_updates"] = []
+            self._recovered[key] = incident, f"recovery {len(self._recovered)}"
+        incident, name = self._recovered[key]
+        incident.evidence["recovered_after_updates"].append(case.update)
+        if first:
+            self._store(incident, name, sound_state(self.updates.parameters(), list(self.updates.learners)))
+            incident.tensors = {}
+        else:
+            self._log.record(incident, name)
+            self._log.flush()
+
+    def _store(self, incident: Incident, key: str, state: dict[str, Tensor]) -> None:
+        folder = None
+        _mask(incident)
+        try:
+            folder = self._log.record(incident, key)
+            if folder and state:
+                write_tensors(folder / SOUND_STATE, state, {"format": str(FORMAT)})
+        except OSError as error:  # a full disk must not hide the report
+            incident.action += f" The evidence could not be saved: {error}."
+        sys.stdout.flush()
+        print(f"\n{render(incident, _short(folder))}\n", file=sys.stderr, flush=True)
+
+    def _warn(self, warning: Incident) -> None:
+        if not any((known.cause, known.origin) == (warning.cause, warning.origin) for known in self.warnings):
+            warning.when = f"after update {self.tracker.ledger.update:,}"
+            _mask(warning)
+            self.warnings.append(warning)
+            self.say(f"warning: {render(warning)}")
+
+
+@dataclass
+class _Refusal:
+    case: Case
+
+    def __reduce__(self) -> Any:
+        return bool, ()  # the error may be sent to another process; its evidence stays here
+
+
+def _wrap_showing(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """torch attributes an operator's warning to the frame that called it, which is now a hook. Name the real caller."""
+
+    def show(warning: Any) -> None:
+        if frames.is_guards(warning.filename) and (caller := frames.calling_frame()):
+            warning.filename, warning.lineno = caller.f_code.co_filename, caller.f_lineno
+        original(warning)
+
+    return show
+
+
+def _mask(incident: Incident) -> None:
+    """An incident quotes the program, whose lines may hold a key, a password or a command with one."""
+    incident.source = masked_text(incident.source, code=True)
+    incident.message = masked_text(incident.message, code=True)
+    incident.path = [masked_text(line, code=True) for line in incident.path]
+
+
+def _has_other_ranks() -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+def _short(folder: Path | None) -> Path | None:
+    return folder.relative_to(Path.cwd()) if folder and folder.is_relative_to(Path.cwd()) else folder
+
+
+def _watch_worker(options: Options, folder: Path | None, first_process: int) -> None:
+    if Watcher.active is None:
+        watcher = Watcher(options)
+        watcher.workers.folder, watcher.workers.first_process = folder, first_process
+        watcher.install()

@@ -1,0 +1,1 @@
+"""The ways of learning, one folder for each. None imports another."""

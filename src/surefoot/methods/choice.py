@@ -1,0 +1,68 @@
+"""Which method a run has: by its `algorithm.name`, by what its source makes, or by the name that it has stored."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from surefoot.config.layers import Layer
+from surefoot.config.schema import Config
+from surefoot.envs.batch import BatchEnv
+from surefoot.envs.game import Game
+from surefoot.errors import NewerFormat, UsageError
+from surefoot.methods.alphazero.method import AlphaZeroMethod
+from surefoot.methods.on_policy.method import OnPolicyMethod
+from surefoot.runs.checkpoints import method_name
+from surefoot.sources.making import World
+from surefoot.sources.settings import layers_of, settle
+from surefoot.training.method import Method
+
+METHODS: tuple[Method, ...] = (OnPolicyMethod(), AlphaZeroMethod())
+"""The first that plays a kind of world is the default for it."""
+_WORDS: dict[type, str] = {BatchEnv: "an env", Game: "a Game"}
+
+
+def stored_method(record: Mapping[str, Any]) -> Method:
+    """That of a checkpoint's record, or of an incident's evidence."""
+    name = method_name(record)
+    for method in METHODS:
+        if method.name == name:
+            return method
+    raise NewerFormat(f"That run was trained by the method {name}, which this surefoot does not have. Upgrade it.")
+
+
+def method_for(config: Config, world: World | None = None) -> Method:
+    named = next(method for method in METHODS if config.algorithm.name in method.algorithms)
+    if world is None or named.plays is world.kind:
+        return named
+    if named is not METHODS[0]:
+        wanted = f"surefoot.{named.plays.__name__}"
+        raise UsageError(f"algorithm.name={config.algorithm.name} needs a {wanted}, and {config.source} is not one.")
+    return next(method for method in METHODS if method.plays is world.kind)
+
+
+def settle_with_method(stack: list[Layer], world: World | None = None) -> tuple[Config, Method]:
+    """The settings that the layers give over their method's defaults. Without a `world`, no user's code has run."""
+    asked = settle(stack)
+    method = method_for(asked, world)
+    return settle(stack, method.defaults(asked.device)), method
+
+
+def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
+    """The settings for a SOURCE, as far as they can be told without running the user's code."""
+    return settle_with_method(layers_of(source, overrides))[0]
+
+
+def refuse_unused(config: Config, method: Method) -> None:
+    """Refuse a setting that only other methods read."""
+    if config.algorithm.name not in method.algorithms:
+        known = " or ".join(method.algorithms)
+        raise UsageError(f"algorithm.name={config.algorithm.name} cannot play {config.source}. Use {known}.")
+    defaults = Config(source=config.source)
+    for other in METHODS:
+        for key in (key for key in other.keys if key not in method.keys):
+            read = operator.attrgetter(key)
+            if read(config) != read(defaults):
+                raise UsageError(
+                    f"{key} does not apply to {_WORDS[method.plays]}, which {config.source} is. "
+                    f"It applies only to {_WORDS[other.plays]}."
+                )

@@ -1,0 +1,1 @@
+"""PPO, A2C, REINFORCE, MAPPO and POCA. Their losses are in `losses.py`."""

@@ -1,0 +1,231 @@
+"""From rollouts to the samples that a learner trains on.
+
+Every field is [L, U, A, ...]: U units that are shuffled, each of L steps that stay together for the sake of memory and
+A agents that stay together for the sake of a team's critic. Without either, L and A are 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from surefoot.algorithms import poca
+from surefoot.algorithms.returns import Steps, blame, lambda_returns, masked_mean, running_returns, standardise
+from surefoot.config.schema import Algorithm
+from surefoot.methods.on_policy.variants import VARIANTS
+from surefoot.policy.encoders import Observations
+from surefoot.policy.memory import Recurrence
+from surefoot.policy.network import Inputs, Policy
+from surefoot.rollouts.buffers import Outliers, Rollout
+from surefoot.rollouts.episodes import EpisodeLog
+from surefoot.rollouts.outliers import HUGE
+from surefoot.runtime.ranks import ALONE, Ranks
+
+_OBSERVATION = "observation/"
+BASELINE_SEQUENCES = 4096
+OUTLIER_REWARD = 10.0
+"""The most that a reward counts in scaled units while it stays out of the scale."""
+BLAME_DECAY = 0.9
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them.
+
+    `reference`, `anchor_log_std` and `pull` are there while the policy is pulled toward the one that was imitated.
+    `blame` is there if faults are priced, and says how shortly before one each decision was made.
+    """
+
+    fields: dict[str, Tensor]
+
+    @property
+    def sequences(self) -> int:
+        return self.fields["valid"].shape[1]
+
+    def __getitem__(self, name: str) -> Tensor:
+        """[B, ...] time-major."""
+        return self.fields[name].flatten(0, 2)
+
+    def get(self, name: str) -> Tensor | None:
+        return self[name] if name in self.fields else None
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch({name: function(field) for name, field in self.fields.items()})
+
+    def take(self, sequences: Tensor) -> "Batch":
+        # Rows along the first axis are gathered several times faster than along the second.
+        return self.map(
+            lambda x: x[0].index_select(0, sequences)[None] if len(x) == 1 else x.index_select(1, sequences)
+        )
+
+    def inputs(self) -> Inputs:
+        observations = {name[len(_OBSERVATION) :]: self[name] for name in self.fields if name.startswith(_OBSERVATION)}
+        recurrence = None
+        if "memory" in self.fields:
+            recurrence = Recurrence(self["memory"], self.fields["acting"].flatten(1), self.fields["ended"].flatten(1))
+        return Inputs(observations, self.get("mask"), recurrence, self["acting"], self.get("state"))
+
+
+def _steps(rollout: Rollout, log: EpisodeLog, as_team: bool) -> Steps:
+    outcomes = rollout.outcomes
+    cut = (log.failed & ~log.terminated)[..., None].expand_as(outcomes.terminated)
+    # An agent that has left is not flagged again when its env ends, but nothing may flow back across that end.
+    terminated = outcomes.terminated | ((log.terminated | log.truncated)[..., None] & ~outcomes.truncated)
+    steps = Steps(outcomes.reward, outcomes.acting, terminated, outcomes.truncated, cut)
+    if as_team:
+        goes_on = log.truncated & outcomes.truncated.any(-1) & ~log.terminated
+        return poca.as_team(steps, outcomes.team_reward, (log.terminated | log.truncated) & ~goes_on, goes_on)
+    return steps._replace(reward=steps.reward + outcomes.team_reward[..., None])
+
+
+def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorithm, ranks: Ranks) -> Steps:
+    reward, counted, outlying = steps.reward, steps, None
+    if (bound := rollout.outliers.reward_bound) is not None:
+        # A team's reward is the sum of its agents' and its own.
+        parts = rollout.buffers.shape[1] // reward.shape[-1] + (rollout.buffers.team_reward is not None)
+        outlying = reward.abs() > parts * bound
+        counted = steps._replace(reward=reward.masked_fill(outlying, 0))
+        most = parts * bound or HUGE  # The very first rewards have no usual size to go by.
+        reward = reward.clamp(-most, most)
+    if algorithm.normalize_rewards:
+        sums = running_returns(counted, rollout.buffers.discounted[:, : reward.shape[-1]], algorithm.gamma)
+        policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten(), ranks.total)
+        reward = policy.reward_scaler(reward)
+        if outlying is not None:
+            reward = torch.where(outlying, reward.clamp(-OUTLIER_REWARD, OUTLIER_REWARD), reward)
+    return steps._replace(reward=reward * algorithm.reward_scale)
+
+
+def _without_huge_inputs(steps: Steps, outliers: Outliers) -> Steps:
+    """The decisions on huge inputs, and those that led to them, have no return: as if the env had failed there."""
+    for unknown in (outliers.inputs, outliers.next_values):
+        if unknown is not None:
+            for_whom = unknown if unknown.shape == steps.cut.shape else unknown.any(-1, keepdim=True)
+            steps = steps._replace(cut=steps.cut | for_whom)
+    return steps
+
+
+def _blank(fields: dict[str, Tensor], rows: Tensor) -> None:
+    """Rows [T, N, A] that are not learned from still pass through the network, where they could overflow."""
+    for name in (name for name in fields if name.startswith(_OBSERVATION) or name in ("state", "value", "returns")):
+        field = fields[name]
+        where = rows if field.shape[2] == rows.shape[2] else rows.any(2, keepdim=True)
+        fields[name] = field.masked_fill(where.view(*where.shape, *[1] * (field.ndim - 3)), 0)
+    fields["valid"] = fields["valid"] & ~rows
+
+
+def observation_fields(observations: Observations, policy: Policy) -> dict[str, Tensor]:
+    return {_OBSERVATION + key: array for key, array in policy.normalise(observations).items()}
+
+
+def _in_sequences(fields: dict[str, Tensor], length: int) -> dict[str, Tensor]:
+    """[T, N, ...] as [L, U, ...]."""
+    return {name: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2) for name, x in fields.items()}
+
+
+def _reference_fields(batch: Batch, reference: Policy) -> dict[str, Tensor]:
+    """What `reference` makes of a batch. It has not played, so it starts each sequence from the learner's memory."""
+    shape = batch.fields["valid"].shape
+    outputs = reference.head(reference.actor(batch.inputs())[0])
+    return {
+        "anchor": outputs.unflatten(0, shape),
+        "anchor_log_std": reference.actions(outputs[:1]).log_std.expand(*shape, -1).clone(),
+    }
+
+
+def _group_batch(
+    rollout: Rollout,
+    log: EpisodeLog,
+    policy: Policy,
+    algorithm: Algorithm,
+    reference: Policy | None,
+    ranks: Ranks,
+    with_blame: bool,
+) -> Batch:
+    played = _rescaled(_steps(rollout, log, policy.spec.critic == "attention"), rollout, policy, algorithm, ranks)
+    steps = _without_huge_inputs(played, rollout.outliers)
+    agents = slice(steps.reward.shape[-1])
+    lam: Tensor | float = 1.0 if VARIANTS[algorithm.name].monte_carlo else algorithm.gae_lambda
+    if algorithm.time_horizon:
+        counted = torch.arange(1, len(steps.reward) + 1, device=steps.reward.device)[:, None, None]
+        lam = torch.where(counted % algorithm.time_horizon == 0, 0.0, lam)
+    returns, known = lambda_returns(
+        steps, rollout.value[..., agents], rollout.final_value[..., agents], algorithm.gamma, lam
+    )
+    outcomes, length = rollout.outcomes, rollout.sequence_length
+    acting = outcomes.acting[:-1]
+    fields = observation_fields(rollout.observations, policy)
+    fields |= {"action": rollout.action, "log_prob": rollout.log_prob, "value": rollout.value[:-1]}
+    fields |= {"returns": returns.expand_as(acting), "valid": known & acting, "acting": acting}
+    if rollout.mask is not None:
+        fields["mask"] = rollout.mask
+    if (state := policy.normalise_state(rollout.state)) is not None:
+        fields["state"] = state[:, :, None]
+    if with_blame:
+        fields["blame"] = blame(played, BLAME_DECAY) * acting
+        fields["valid"] = fields["valid"] | (fields["blame"] > 0)  # A cut decision's return is its own value.
+    if rollout.outliers.inputs is not None:
+        _blank(fields, rollout.outliers.inputs)
+    if policy.memory_size:
+        fields["ended"] = outcomes.terminated | outcomes.truncated | log.ended(slice(None))[..., None]
+    fields = _in_sequences(fields, length)
+    if policy.memory_size:
+        fields["memory"] = rollout.memory.flatten(0, 1)[None]
+    if reference is not None:  # It keeps the normaliser that it had, while the learner's moves on.
+        seen = _in_sequences(observation_fields(rollout.observations, reference), length)
+        fields |= _reference_fields(Batch(fields | seen), reference)
+    batch = Batch(fields)
+    return batch.map(lambda x: x.flatten(1, 2)[:, :, None]) if policy.spec.critic == "local" else batch
+
+
+def _baseline(policy: Policy, batch: Batch) -> Tensor:
+    _, baseline = policy.team_values(batch.inputs(), batch["action"])
+    assert baseline is not None
+    return baseline.view_as(batch.fields["valid"])
+
+
+def _blame_in_deviations(blamed: Tensor, advantage: Tensor, valid: Tensor) -> Tensor:
+    deviation = masked_mean(advantage.square(), valid).sqrt()
+    unit = torch.where(deviation > 0, deviation, 1.0)  # Where nothing else tells actions apart, faults still do.
+    return unit * (blamed - masked_mean(blamed, valid))
+
+
+@torch.no_grad()
+def make_batch(
+    rollouts: list[Rollout],
+    log: EpisodeLog,
+    policy: Policy,
+    algorithm: Algorithm,
+    *,
+    compact: bool,
+    reference: Policy | None = None,
+    ranks: Ranks = ALONE,
+    fault_price: float = 0.0,
+) -> Batch:
+    """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from.
+
+    The decisions before a fault lose `fault_price` standard deviations of advantage.
+    """
+    with_blame = fault_price > 0
+    first, *others = (
+        _group_batch(rollout, log, policy, algorithm, reference, ranks, with_blame) for rollout in rollouts
+    )
+    batch = first
+    if others:
+        batch = Batch({name: torch.cat([x, *(b.fields[name] for b in others)], 1) for name, x in first.fields.items()})
+    if compact and not (useful := batch.fields["valid"].any(2).any(0)).all():
+        useful[: algorithm.minibatches if ranks.size > 1 else 0] = True  # All ranks must take the same number of steps.
+        batch = batch.take(useful.nonzero()[:, 0])
+    fields = batch.fields
+    if policy.spec.critic == "attention" and batch.sequences:
+        parts = map(batch.take, torch.arange(batch.sequences, device=fields["valid"].device).split(BASELINE_SEQUENCES))
+        scored = [_baseline(policy, part) for part in parts]
+        fields["baseline"] = torch.cat(scored, 1)
+    advantage = fields["returns"] - fields.get("baseline", fields["value"])
+    if algorithm.normalize_advantages:
+        advantage = standardise(advantage, fields["valid"], ranks.total)
+    if with_blame:
+        advantage = advantage - fault_price * _blame_in_deviations(fields["blame"], advantage, fields["valid"])
+    fields["advantage"] = torch.where(fields["valid"], advantage, 0.0)
+    return batch

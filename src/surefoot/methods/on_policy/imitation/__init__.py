@@ -1,0 +1,1 @@
+"""A start from demonstrations."""

@@ -1,0 +1,182 @@
+"""Where demonstrations come from: the task's recordings, its scripted player, or a user's file."""
+
+import io
+import math
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from surefoot.config import variables
+from surefoot.config.schema import Imitation
+from surefoot.envs.batch import Array, BatchEnv, Demonstrations, Group
+from surefoot.envs.checks.replies import raise_failures
+from surefoot.envs.spaces import Leaf, Route, leaf_name, nest
+from surefoot.errors import UsageError
+from surefoot.guard import archives
+
+FORMAT = 1
+MAX_BYTES = 2**31
+"""Of a file once it is unpacked, and of a recording."""
+_PACKING = archives.Packing(ratio=200, harmless_bytes=256_000_000)
+"""Pictures of grid worlds pack very well, and zeros better still."""
+
+
+def gather(env: BatchEnv, groups: list[Group], settings: Imitation) -> Demonstrations:
+    """For the policy that plays `groups`, which have the same spaces."""
+    if settings.demonstrations not in ("task", "scripted"):
+        return read_file(Path(variables.expand(settings.demonstrations)), groups[0])
+    recorded = env.demonstrations(groups[0]) if settings.demonstrations == "task" else None
+    return recorded or record_script(env, groups, settings.scripted_steps)
+
+
+def _host(array: Array) -> np.ndarray:
+    return torch.as_tensor(array).cpu().numpy()
+
+
+def _finite_rows(array: np.ndarray) -> np.ndarray:
+    return np.isfinite(array).all(tuple(range(1, array.ndim)))
+
+
+def _recover(env: BatchEnv) -> np.ndarray:
+    """Reset the envs that have failed, and say which those are [N]. One that then fails again is an error."""
+    failed = np.isin(np.arange(env.num_envs), [failure.env for failure in env.failures if not failure.harmless])
+    if failed.any():
+        env.failures[:] = [failure for failure in env.failures if failure.harmless]
+        env.reset(env.to_device(failed))
+        raise_failures(env.failures)
+    return failed
+
+
+def record_script(env: BatchEnv, groups: list[Group], steps: int) -> Demonstrations:
+    """What `groups` do in `steps` steps with everyone scripted. The env is left in the middle of its episodes."""
+    if type(env).play_scripted is BatchEnv.play_scripted:
+        raise UsageError("This env has no scripted player to imitate. Give imitation.demonstrations=FILE.npz.")
+    rounds = math.ceil(steps / env.num_envs)
+    size = rounds * sum(_host(x).nbytes for group in groups for x in (*group.observations.values(), group.action))
+    if size > MAX_BYTES:
+        raise UsageError(f"imitation.scripted_steps={steps} would take {size / 1e9:,.1f} GB. Lower it.")
+    first = np.cumsum([0, *(group.agents * env.num_envs for group in groups)])
+    # An episode's number is that of its agent among all, times `rounds`, plus the agent's episodes before it.
+    episodes = [
+        rounds * (first[i] + np.arange(g.agents * env.num_envs)).reshape(-1, g.agents) for i, g in enumerate(groups)
+    ]
+    rows: dict[str, list[np.ndarray]] = {}
+    env.reset()
+    _recover(env)
+    faults = 0
+    for _ in range(rounds):
+        for group in env.groups:
+            env.play_scripted(group)
+        for group, episode in zip(groups, episodes, strict=True):
+            shown = {**group.observations, "action": group.action, "episode": episode, "mask": group.action_mask}
+            for name, array in shown.items():
+                if array is not None:
+                    rows.setdefault(name, []).append(_host(array)[_host(group.acting)])
+        env.step()
+        for group, episode in zip(groups, episodes, strict=True):
+            episode += _host(group.terminated) | _host(group.truncated)
+        failed = _recover(env)
+        faults += int(failed.sum())
+        for episode in episodes:
+            episode += failed[:, None] & (episode % rounds < rounds - 1)
+    arrays = {name: np.concatenate(rows.pop(name)) for name in list(rows)}
+    sound = np.all([_finite_rows(array) for array in arrays.values()], 0)
+    order = np.argsort(arrays["episode"], kind="stable")
+    arrays = {name: array[order[sound[order]]] for name, array in arrays.items()}
+    notes = [f"Left out {(~sound).sum():,} scripted decisions with numbers that were not finite."] * (not sound.all())
+    notes += [f"Ended {faults:,} scripted episodes early, at a fault of the env."] * bool(faults)
+    action, episode, mask = arrays.pop("action"), arrays.pop("episode"), arrays.pop("mask", None)
+    return Demonstrations(arrays, action, episode, mask, notes)
+
+
+def read_file(path: Path, group: Group) -> Demonstrations:
+    """A user's observations and actions, as the env gives and takes them."""
+    try:
+        return _decode(_read_arrays(path), group)
+    except UsageError as error:
+        raise UsageError(f"imitation.demonstrations={path}: {error}") from None
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    return np.lib.format.read_array(io.BytesIO(archives.read_member(archive, member)), allow_pickle=False)
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archives.unpacked_bytes(archive) > MAX_BYTES:
+                raise UsageError(f"it unpacks to over {MAX_BYTES:,} bytes, the limit.")
+            _PACKING.require("it", archives.unpacked_bytes(archive), path.stat().st_size)
+            return {each.filename.removesuffix(".npy"): _read_array(archive, each) for each in archive.infolist()}
+    except OSError as error:
+        raise UsageError(f"cannot read it: {error.strerror}. Give task, scripted or a FILE.npz.") from None
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise UsageError(f"it should be a file of plain arrays from numpy.savez ({error}).") from None
+
+
+def _require(holds: np.ndarray | np.bool_, complaint: str) -> None:
+    if not holds.all():
+        raise UsageError(f"row {np.argwhere(~holds)[0, 0]} of {complaint}.")
+
+
+class _Columns:
+    """Hands out the arrays of a file, each checked against its space and the length of those before it."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self._arrays = arrays
+        self.rows = 0
+
+    def take(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if name not in self._arrays:
+            raise UsageError(f"it has no array `{name}`, only: {', '.join(self._arrays) or 'none'}.")
+        array = self._arrays[name]
+        if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
+            raise UsageError(f"`{name}` should hold numbers, a row for each decision.")
+        self.rows = self.rows or len(array)
+        # An axis of length 1 may be there or not: one choice for each row is saved as [B] or as [B, 1].
+        if len(array) != self.rows or [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
+            raise UsageError(f"`{name}` has shape {list(array.shape)}, but should have {[self.rows, *shape]}.")
+        _require(np.abs(array, dtype=np.float32) < np.inf, f"`{name}` is not finite")
+        return array.reshape(self.rows, *shape)
+
+    def leaf(self, kind: str, route: Route, leaf: Leaf) -> np.ndarray:
+        name = leaf_name((kind, *route))
+        array = self.take(name, leaf.shape)
+        if not isinstance(leaf, spaces.Box):
+            options = leaf.nvec if isinstance(leaf, spaces.MultiDiscrete) else leaf.n
+            chosen = array - np.float64(getattr(leaf, "start", 0))
+            within = (chosen >= 0) & (chosen < (2 if isinstance(leaf, spaces.MultiBinary) else options))
+            _require(within & (chosen % 1 == 0), f"`{name}` is not in {leaf}")
+        elif leaf.dtype.kind != "f":
+            with np.errstate(invalid="ignore"):
+                _require(array.astype(leaf.dtype) == array, f"`{name}` cannot be held in {leaf}")
+        return array
+
+
+def _decode(arrays: dict[str, np.ndarray], group: Group) -> Demonstrations:
+    if arrays.get("format", np.array(FORMAT)).tolist() != FORMAT:
+        raise UsageError(f"it has format {arrays['format']}, and this surefoot reads format {FORMAT}.")
+    columns, seen, layout = _Columns(arrays), group.observation_layout, group.action_layout
+    parts = {route: columns.leaf("observations", route, leaf) for route, leaf in seen.leaves.items()}
+    observations = seen.encode(nest(seen.space, parts))
+    action = np.empty((columns.rows, layout.size), np.float32)
+    for route, leaf in layout.leaves.items():
+        taken = columns.leaf("actions", route, leaf) - np.float32(getattr(leaf, "start", 0))
+        action[:, layout.columns[route]] = taken.reshape(columns.rows, -1)
+    mask = None
+    if "masks" in arrays:
+        mask = columns.take("masks", (layout.mask_size,))
+        _require((mask == 0) | (mask == 1), "`masks` is neither 0 nor 1")
+        mask = mask.astype(bool)
+        choices, first = len(layout.choices), np.cumsum([0, *layout.choices])
+        allowed = np.take_along_axis(mask, action[:, :choices].astype(int) + first[:-1], 1).all(1)
+        allowed &= (mask[:, first[-1] :] >= action[:, choices : choices + layout.bits]).all(1)
+        _require(allowed, "`actions` is forbidden by `masks`")
+    if "episode_starts" in arrays:
+        return Demonstrations(observations, action, columns.take("episode_starts", ()).astype(bool).cumsum(), mask)
+    note = "The demonstrations have no `episode_starts`, so each decision counts as an episode of its own."
+    return Demonstrations(observations, action, np.arange(columns.rows), mask, [note])

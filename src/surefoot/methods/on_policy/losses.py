@@ -1,0 +1,201 @@
+"""The losses of PPO and its relatives, put together from the pure functions in `algorithms/losses.py`.
+
+A default run on a CPU does not call `Objective`. It uses a compiled twin, in `fused/learning.py`, which tests hold to
+this file's gradient. Change both, or try your change with `fused=false`. `fused/coverage.py` says when the twin runs.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from surefoot.algorithms import losses, poca
+from surefoot.config import references
+from surefoot.config.schema import Algorithm
+from surefoot.errors import UsageError
+from surefoot.methods.on_policy.batches import Batch
+from surefoot.methods.on_policy.variants import VARIANTS
+from surefoot.policy.actions import Distribution
+from surefoot.policy.network import Policy
+from surefoot.updates.learner import autocast
+
+STATISTICS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "bounded_ratios")
+
+
+class Coefficients(NamedTuple):
+    """Scalar tensors, so that a CUDA graph can follow their schedules."""
+
+    learning_rate: Tensor
+    clip_range: Tensor
+    value_coef: Tensor
+    entropy_coef: Tensor
+
+
+@dataclass(frozen=True)
+class LossInputs:
+    """What a function named by `algorithm.loss` gets. Tensors are [B], for the minibatch's B decisions."""
+
+    log_prob: Tensor
+    old_log_prob: Tensor
+    entropy: Tensor
+    value: Tensor
+    old_value: Tensor
+    returns: Tensor
+    advantage: Tensor
+    observation: Any
+    """[B, ...] normalised, and nested like the observation space."""
+    action: Tensor
+    """[B, size] as sampled."""
+    policy_loss: Tensor
+    """The algorithm's own, like `value_loss`."""
+    value_loss: Tensor
+    default_loss: Tensor
+    """The scalar that would be minimised without your function."""
+    clip_range: float
+    value_coef: float
+    entropy_coef: float
+
+
+def _weights(valid: Tensor) -> Tensor:
+    return valid / valid.sum().clamp(min=1)  # A minibatch may hold no valid row at all.
+
+
+def _statistics(weight: Tensor, **terms: Tensor) -> Tensor:
+    """The means that STATISTICS names, with 0 for those that are not given."""
+    return torch.stack([terms.get(name, torch.zeros_like(weight)).detach() for name in STATISTICS]) @ weight
+
+
+class Objective:
+    def __init__(self, policy: Policy, algorithm: Algorithm) -> None:
+        self._policy, self._algorithm = policy, algorithm
+        self._custom = references.resolve(algorithm.loss, "algorithm.loss") if algorithm.loss else None
+
+    def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
+        """The loss, and the means that STATISTICS names."""
+        inputs, action, valid = batch.inputs(), batch["action"], batch["valid"]
+        with autocast(valid.device, precision):
+            distribution, value, _, baseline = self._policy(inputs, action)
+        log_prob, old_log_prob, entropy = distribution.log_prob(action), batch["log_prob"], distribution.entropy()
+        policy_loss = self._policy_loss(log_prob, batch, coefficients.clip_range)
+        value_loss = self._value_loss(value, baseline, batch, coefficients.clip_range)
+
+        weight = _weights(valid)
+        loss = (policy_loss + coefficients.value_coef * value_loss - coefficients.entropy_coef * entropy) @ weight
+        loss = self._regularised(loss, distribution, batch, weight)
+        if self._custom:
+            tensors = {"log_prob": log_prob, "old_log_prob": old_log_prob, "entropy": entropy, "action": action}
+            tensors |= {"value": value, "old_value": batch["value"], "returns": batch["returns"]}
+            tensors |= {"advantage": batch["advantage"], "policy_loss": policy_loss, "value_loss": value_loss}
+            loss = self._custom_loss(batch, tensors, loss, coefficients)
+        with torch.no_grad():
+            log_ratio = losses.bounded_log_ratio(log_prob, old_log_prob)
+            clipped, bounded = log_ratio.expm1().abs() > coefficients.clip_range, log_ratio >= losses.MAX_LOG_RATIO
+            terms = [policy_loss, value_loss, entropy, losses.approximate_kl(log_ratio), clipped, bounded]
+            return loss, torch.stack(terms) @ weight
+
+    def critic_loss(self, batch: Batch, coefficients: Coefficients) -> Tensor:
+        """The mean value loss of a team's critic alone, without `value_coef`."""
+        value, baseline = self._policy.team_values(batch.inputs(), batch["action"])
+        return self._value_loss(value, baseline, batch, coefficients.clip_range) @ _weights(batch["valid"])
+
+    def _policy_loss(self, log_prob: Tensor, batch: Batch, clip_range: Tensor) -> Tensor:
+        if not VARIANTS[self._algorithm.name].clips:
+            return losses.policy_gradient(log_prob, batch["advantage"])
+        return losses.clipped_surrogate(log_prob, batch["log_prob"], batch["advantage"], clip_range)
+
+    def _value_loss(self, value: Tensor, baseline: Tensor | None, batch: Batch, clip_range: Tensor) -> Tensor:
+        clip = clip_range if self._algorithm.clip_value else None
+        loss = losses.value_error(value, batch["value"], batch["returns"], clip)
+        if baseline is None:
+            return loss
+        return loss + poca.BASELINE_WEIGHT * losses.value_error(baseline, batch["baseline"], batch["returns"], clip)
+
+    def _regularised(self, loss: Tensor, distribution: Distribution, batch: Batch, weight: Tensor) -> Tensor:
+        return loss
+
+    def _custom_loss(
+        self, batch: Batch, tensors: dict[str, Tensor], loss: Tensor, coefficients: Coefficients
+    ) -> Tensor:
+        assert self._custom is not None
+        valid = batch["valid"]
+        if not valid.any():
+            return loss
+        seen = {key: array[valid] for key, array in batch.inputs().observations.items()}
+        inputs = LossInputs(
+            **{name: tensor[valid] for name, tensor in tensors.items()},
+            observation=self._policy.observation_layout.unflatten(seen),
+            default_loss=loss,
+            clip_range=float(coefficients.clip_range),
+            value_coef=float(coefficients.value_coef),
+            entropy_coef=float(coefficients.entropy_coef),
+        )
+        own = self._custom(inputs)
+        if not isinstance(own, Tensor) or own.ndim or not own.requires_grad:
+            got = f"a tensor of shape {list(own.shape)}" if isinstance(own, Tensor) else f"a {type(own).__name__}"
+            raise UsageError(f"algorithm.loss returned {got}. It should return a scalar tensor with a gradient.")
+        return own
+
+
+class KLRegularised(Objective):
+    """The algorithm's loss, plus a multiple of the KL divergence from an anchor: the policy as it was imitated."""
+
+    def _regularised(self, loss: Tensor, distribution: Distribution, batch: Batch, weight: Tensor) -> Tensor:
+        return loss + (batch["pull"] * self._divergence(distribution, batch)) @ weight
+
+    def _divergence(self, ours: Distribution, batch: Batch) -> Tensor:
+        """KL(anchor, policy) for each row."""
+        reference, terms = self._policy.actions(batch["anchor"], batch.get("mask")), []
+        if reference.logits is not None and ours.logits is not None:
+            terms.append(losses.categorical_kl(reference.logits, ours.logits))
+        if reference.bits is not None and ours.bits is not None:
+            terms.append(losses.bernoulli_kl(reference.bits, ours.bits))
+        if reference.mean is not None and ours.mean is not None:
+            terms.append(losses.gaussian_kl(reference.mean, batch["anchor_log_std"], ours.mean, ours.log_std))
+        return sum(terms[1:], terms[0])
+
+
+class CriticOnly(Objective):
+    """The warm-up: the critic learns what the policy's play is worth, before its advantages may move the policy."""
+
+    def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
+        policy, inputs, weight = self._policy, batch.inputs(), _weights(batch["valid"])
+        with autocast(weight.device, precision):
+            if policy.critic is None:  # Shared layers stay as they are, or the critic would undo the imitation.
+                features = policy.actor(inputs)[0].detach()
+                distribution = policy.actions(policy.head(features), inputs.mask)
+                value, baseline = policy.value_head(features).flatten().float(), None
+            else:
+                distribution, value, _, baseline = policy(inputs, batch["action"])
+        value_loss = self._value_loss(value, baseline, batch, coefficients.clip_range)
+        loss = coefficients.value_coef * value_loss @ weight
+        return loss, _statistics(weight, value_loss=value_loss, entropy=distribution.entropy())
+
+
+class Cloning(Objective):
+    """Imitation: the negative log-likelihood of the demonstrated actions (Pomerleau 1989)."""
+
+    def __call__(self, batch: Batch, coefficients: Coefficients, precision: str = "float32") -> tuple[Tensor, Tensor]:
+        action, weight = batch["action"], _weights(batch["valid"])
+        with autocast(weight.device, precision):
+            distribution, _ = self._policy.act(batch.inputs())
+        loss = -distribution.log_prob(action)
+        if distribution.bits is not None:
+            bits = action.split(distribution.sizes, 1)[1]
+            loss = loss + (batch["positive_weight"] - 1) * losses.set_bits_loss(distribution.bits, bits)
+        return loss @ weight, _statistics(weight, policy_loss=loss)
+
+
+PLAIN, KL_REGULARISED, CRITIC_ONLY, CLONING = "plain", "kl-regularised", "critic-only", "cloning"
+LOSSES = {PLAIN: Objective, KL_REGULARISED: KLRegularised, CRITIC_ONLY: CriticOnly, CLONING: Cloning}
+"""By the names that incidents store."""
+
+
+def loss_of_first_release(fields: Collection[str]) -> str:
+    """Its incidents do not name their loss, but their minibatch has only the fields that the loss needs."""
+    if "positive_weight" in fields:
+        return CLONING
+    if "advantage" not in fields:
+        return CRITIC_ONLY
+    return KL_REGULARISED if "pull" in fields else PLAIN

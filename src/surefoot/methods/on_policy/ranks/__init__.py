@@ -1,0 +1,1 @@
+"""The same training on several processes, which share their gradients."""

@@ -1,0 +1,191 @@
+"""Steps an env, and answers its faults: the episode is cut before any statistic sees the value, and the env reset."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surefoot.config.references import describe_exception
+from surefoot.envs.batch import BatchEnv, Failure
+from surefoot.errors import EnvError, SurefootError
+from surefoot.guard.incidents import Incident, Origin
+from surefoot.rollouts.buffers import GroupBuffers
+from surefoot.rollouts.env_border import EnvBorder, EnvFault
+from surefoot.rollouts.episodes import EpisodeLog
+from surefoot.runtime.faults import ENV_ERROR, FiniteCheck
+
+MAX_RESETS = 20
+"""An env that starts this many episodes in a row with a fault will not get better."""
+MAX_ERRORS = 8
+"""Nor will one that raises this many times without a sound step in between."""
+
+
+class BrokenEnv(Exception):
+    def __init__(self, incident: Incident) -> None:
+        self.incident = incident
+
+
+def call_env(method: Callable[..., None], *arguments: Any) -> None:
+    """Every call of an env goes through this function, whose frame tells the watchdog that one is under way."""
+    method(*arguments)
+
+
+def _fault_of(failure: Failure, spoils_step: bool) -> EnvFault:
+    evidence: dict[str, Any] = {"env": failure.env} | ({"traceback": failure.traceback} if failure.traceback else {})
+    origin = Origin(*failure.line) if failure.line else None
+    incident = Incident(failure.cause, f"{failure.message} in env {failure.env}", origin=origin, evidence=evidence)
+    # Messages often hold a value or a count, which would make each repeat an incident of its own.
+    place = failure.line or failure.message.partition("[")[0].partition(" ")[0]
+    return EnvFault(incident, f"{failure.cause} {place} {failure.harmless}", failure.env, spoils_step)
+
+
+class GuardedEnv:
+    def __init__(
+        self,
+        env: BatchEnv,
+        all_buffers: list[GroupBuffers],
+        log: EpisodeLog,
+        check: FiniteCheck,
+        fault_reward: float | None,
+        report: Callable[[Incident, str], None],
+    ) -> None:
+        self._env, self._all_buffers, self._log, self._fault_reward, self._report = (
+            env,
+            all_buffers,
+            log,
+            fault_reward,
+            report,
+        )
+        self._border, self._check = EnvBorder(env, all_buffers, check), check
+        self._steps = 0
+        self._errors = np.zeros(env.num_envs, int)
+        """How often each env has raised, up to `_last_error`, without a sound step in between."""
+        self._last_error = np.zeros(env.num_envs, int)
+        self.faults: list[Incident] = []
+        self.seconds = 0.0
+        """Spent in the env's `step`; on a GPU, only in launching it."""
+
+    def step(self, t: int) -> None:
+        """Take step `t` of the rollout, and record its outcome in the log and the seats."""
+        start = time.perf_counter()
+        try:
+            call_env(self._env.step)
+        except Exception as error:
+            self._fail_all(error, "step", range(self._env.num_envs))
+        self.seconds += time.perf_counter() - start
+        self._steps += 1
+        self._log.record(t)
+        for buffers in self._all_buffers:
+            buffers.after_step.record(t)
+        if self._env.failures or self._border.suspicious():
+            self._repair(t)
+
+    def reset(self, mask: Tensor | None) -> None:
+        self._reset(mask)
+        if self._env.failures or self._border.suspicious():
+            self._repair(None)
+
+    def _reset(self, mask: Tensor | None) -> None:
+        try:
+            call_env(self._env.reset, None if mask is None else self._env.to_device(mask.cpu().numpy()))
+        except Exception as error:
+            self._fail_all(error, "reset", range(self._env.num_envs) if mask is None else mask.nonzero()[:, 0].tolist())
+
+    def _fail_all(self, error: Exception, method: str, envs: range | list[int]) -> None:
+        """An error that the env has not laid to one of its copies has spoiled them all."""
+        if isinstance(error, SurefootError):
+            raise error
+        message = f"{method}() raised {describe_exception(error).partition(chr(10))[0]}"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        line, text = (frame.filename, frame.lineno or 0), "".join(traceback.format_exception(error))
+        self._env.failures += [Failure(env, ENV_ERROR, message, method == "reset", False, line, text) for env in envs]
+
+    def _faults(self, t: int | None, after_reset: bool) -> list[EnvFault]:
+        """The first fault of each env that has one. `t` is the latest step, if this rollout has had one."""
+        failures, self._env.failures = self._env.failures, []
+        faults: dict[int, EnvFault] = {}
+        for failure in failures:
+            # Resetting one env may take others with it, such as those in the same process.
+            was_playing = t is not None and not (after_reset and self._log.ended(t)[failure.env])
+            fault = _fault_of(failure, was_playing and not failure.in_reset)
+            if failure.harmless:
+                self._tell_harmless(fault)
+                continue
+            if not self._check.enabled:
+                self._give_up(fault.incident, "the guard is off")
+            if failure.cause == ENV_ERROR and failure.env not in faults:
+                self._count_error(fault)
+            faults.setdefault(failure.env, fault).spoils_step |= fault.spoils_step
+        if self._check.enabled:
+            ended = torch.ones(self._env.num_envs, dtype=torch.bool) if t is None or after_reset else self._log.ended(t)
+            for fault in self._border.search(ended):
+                faults.setdefault(fault.env, fault).spoils_step |= fault.spoils_step
+        return list(faults.values())
+
+    def _tell_harmless(self, fault: EnvFault) -> None:
+        if self._check.enabled:
+            advice = "Widen the observation space, or clip the value to it."
+            message, action = f"{fault.incident.message}.", "Used the value as it came."
+            incident = replace(fault.incident, message=message, advice=advice, action=action)
+            incident.evidence["harmless"] = True
+            self._report(incident, fault.key)
+
+    def _count_error(self, fault: EnvFault) -> None:
+        env = fault.env
+        in_a_row = self._steps - self._last_error[env] <= 1
+        self._errors[env], self._last_error[env] = 1 + in_a_row * self._errors[env], self._steps
+        if self._errors[env] >= MAX_ERRORS:
+            self._give_up(fault.incident, f"it has raised {MAX_ERRORS} times in a row")
+
+    @staticmethod
+    def _give_up(incident: Incident, reason: str) -> NoReturn:
+        raise EnvError(f"{incident.evidence.get('traceback', '')}{incident.message}. Stopped, because {reason}.")
+
+    def _repair(self, t: int | None) -> None:
+        """Cut the episodes that step `t` spoiled, and reset their envs until they start soundly."""
+        envs = torch.arange(self._env.num_envs)
+        for resets in range(MAX_RESETS):
+            if not (faults := self._faults(t, after_reset=resets > 0)):
+                return
+            for fault in faults:
+                self._answer(fault, t)
+            self._reset(torch.isin(envs, torch.tensor([fault.env for fault in faults])))
+        raise BrokenEnv(faults[0].incident)
+
+    def _answer(self, fault: EnvFault, t: int | None) -> None:
+        incident = fault.incident
+        renewed = "restarted" if incident.cause == ENV_ERROR else "reset"
+        if t is None or not fault.spoils_step:
+            incident.message += ", at the start of an episode."
+            incident.action = f"{renewed.capitalize()} that env again and went on."
+        else:
+            episode, step = self._log.position(t, fault.env)
+            incident.message += f", episode {episode:,}, step {step:,}."
+            incident.evidence |= {"episode": episode, "episode_step": step}
+            incident.action = f"Cut that episode {self._cut(t, fault.env)}, {renewed} the env and went on."
+        if incident.cause != ENV_ERROR:  # An env that has raised is asked nothing more.
+            incident = self._with_details(incident, fault.env)
+        self.faults.append(incident)
+        self._report(incident, fault.key)
+
+    def _with_details(self, incident: Incident, env: int) -> Incident:
+        if details := self._env.describe(env):
+            incident.message += f" The env says: {', '.join(f'{key} {value}' for key, value in details.items())}."
+            incident.evidence["details"] = details
+        line = self._env.suspect_line(env)
+        return replace(incident, origin=Origin(*line)) if line and not incident.origin else incident
+
+    def _cut(self, t: int, env: int) -> str:
+        """Rewrite the record of step `t`, and say how."""
+        terminates, log = self._fault_reward is not None, self._log
+        log.failed[t, env], log.terminated[t, env], log.truncated[t, env] = True, terminates, False
+        for outcomes in (buffers.outcomes for buffers in self._all_buffers):
+            outcomes.reward[t, env] = (self._fault_reward or 0.0) * outcomes.acting[t, env]
+            outcomes.team_reward[t, env] = 0.0
+            outcomes.terminated[t, env], outcomes.truncated[t, env] = terminates, False
+        return f"with a reward of {self._fault_reward:g}" if terminates else "at its last good observation"

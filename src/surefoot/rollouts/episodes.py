@@ -1,0 +1,162 @@
+"""Turns the steps of each rollout into finished episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surefoot.envs.batch import DRAW, BatchEnv
+from surefoot.policy.normalisers import wide_float
+from surefoot.rollouts.buffers import GroupBuffers, Tape
+from surefoot.rollouts.levels import Course
+
+SUCCESS_METRICS = ("success", "is_success", "spl")
+"""Left out for cut episodes, these would rise with every failure that ends in a fault."""
+
+
+@dataclass
+class Episodes:
+    """One entry for each episode, in the order in which they ended."""
+
+    env: np.ndarray
+    length: np.ndarray
+    returns: dict[str, np.ndarray]
+    """By group: the rewards of all its agents, and its team reward once. NaN means that the episode has no score."""
+    metrics: dict[str, np.ndarray]
+    winner: np.ndarray
+    cut: np.ndarray
+    """Ended by the guard. Such an episode has no winner and no metrics, except that it is no success."""
+
+    def __len__(self) -> int:
+        return len(self.env)
+
+    def take(self, kept: np.ndarray) -> "Episodes":
+        return Episodes(
+            returns={group: values[kept] for group, values in self.returns.items()},
+            metrics={name: values[kept] for name, values in self.metrics.items()},
+            **{key: getattr(self, key)[kept] for key in ("env", "length", "winner", "cut")},
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        """Those of several rollouts or ranks. `env` counts within a rank. A metric that a part lacks is NaN."""
+        names = dict.fromkeys(name for part in parts for name in part.metrics)
+        return cls(
+            returns={group: np.concatenate([part.returns[group] for part in parts]) for group in parts[0].returns},
+            metrics={n: np.concatenate([p.metrics.get(n, np.full(len(p), np.nan)) for p in parts]) for n in names},
+            **{key: np.concatenate([getattr(p, key) for p in parts]) for key in ("env", "length", "winner", "cut")},
+        )
+
+
+class EpisodeLog:
+    """Records how each step left each env, [T, N], on the device, and adds it all up once for each rollout."""
+
+    def __init__(self, env: BatchEnv, all_buffers: list[GroupBuffers], steps: int, device: torch.device) -> None:
+        self._env, self._all_buffers = env, all_buffers
+        self.terminated = torch.zeros(steps, env.num_envs, dtype=torch.bool, device=device)
+        self.truncated = torch.zeros_like(self.terminated)
+        self.failed = torch.zeros_like(self.terminated)
+        self._winner = torch.zeros_like(self.terminated, dtype=torch.int64)
+        self._metrics: dict[str, Tensor] = {}
+        self._tape = Tape(
+            (self.terminated, env.terminated), (self.truncated, env.truncated), (self._winner, env.winner)
+        )
+        self._score = np.full(self.terminated.shape, np.nan)
+        self.earlier_lives = np.zeros(env.num_envs)
+        """[N] steps of the episodes under way that lie before an ending without a score."""
+        self.running = torch.zeros(env.num_envs, 1 + len(all_buffers), dtype=wide_float(device), device=device)
+        """[N, 1 + groups] the length and the returns of the episodes under way."""
+        self.finished = torch.zeros(env.num_envs, dtype=torch.int64, device=device)
+
+    def record(self, t: int) -> None:
+        for name, array in self._env.metrics.items():
+            if name not in self._metrics:
+                self._metrics[name] = torch.full_like(self.terminated, torch.nan, dtype=torch.float32)
+            self._metrics[name][t] = torch.as_tensor(array)
+        self._tape.record(t)
+        if self._env.score is not None:
+            self._score[t] = self._env.score
+
+    def ended(self, t: int | slice) -> Tensor:
+        return self.terminated[t] | self.truncated[t] | self.failed[t]
+
+    def stepped(self, t: slice = slice(None)) -> Tensor:
+        """[T, N] false where no agent acted, as when an env spends a step on its reset."""
+        return torch.stack([buffers.outcomes.acting[:-1][t].any(-1) for buffers in self._all_buffers]).any(0)
+
+    def position(self, t: int, env: int) -> tuple[int, int]:
+        """Which of the env's episodes step `t` belongs to, and which step of it that is, both from 1."""
+        ends = self.ended(slice(t))[:, env].nonzero().flatten().tolist()
+        before = 0 if ends else int(self.running[env, 0])
+        steps = int(self.stepped(slice(ends[-1] + 1 if ends else 0, t + 1))[:, env].sum())
+        return int(self.finished[env]) + len(ends) + 1, before + steps
+
+    def course(self, clock: int) -> Course:
+        """Of the rollout that has just been closed."""
+        ended, failed = self.ended(slice(None)).cpu().numpy(), self.failed.cpu().numpy()
+        number = self.finished.cpu().numpy() - ended[::-1].cumsum(0)[::-1]
+        episode = number * self._env.num_envs + np.arange(self._env.num_envs)
+        return Course(episode, ended, np.isin(episode, episode[failed]), clock)
+
+    def _totals(self, ended: Tensor, t: Tensor, env: Tensor) -> np.ndarray:
+        """[episodes, 1 + groups] the length and the returns of those that end at these places."""
+        wide = self.running.dtype
+        earned = [
+            buffers.outcomes.reward.sum(-1, dtype=wide) + buffers.outcomes.team_reward for buffers in self._all_buffers
+        ]
+        gains = torch.stack([self.stepped().to(wide), *earned], -1)
+        # Each episode is summed apart. In a difference of running sums, one huge reward would drown all later ones.
+        so_far = ended.cumsum(0)
+        number = so_far - ended.long()
+        sums = torch.cat([self.running[None], torch.zeros_like(gains)])
+        sums.scatter_add_(0, number[..., None].expand_as(gains), gains)
+        self.running.copy_(sums[so_far[-1], torch.arange(len(self.running), device=ended.device)])
+        self.finished += so_far[-1]
+        return sums[number[t, env], env].cpu().numpy()
+
+    def close_rollout(self) -> Episodes:
+        ended = self.ended(slice(None))
+        t, env = ended.nonzero().unbind(1)
+        totals = self._totals(ended, t, env)
+        cut = self.failed[t, env].cpu().numpy()
+        returns = self._returns(totals)
+        metrics = {
+            name: np.where(cut, 0.0 if name in SUCCESS_METRICS else np.nan, log[t, env].cpu().numpy())
+            for name, log in self._metrics.items()
+        }
+        winner = self._higher_return(returns) if self._env.winner is None else self._winner[t, env].cpu().numpy()
+        episodes = Episodes(env.cpu().numpy(), totals[:, 0], returns, metrics, np.where(cut, DRAW, winner), cut)
+        if self._env.score is None:
+            return episodes
+        return self._in_own_reward(episodes, self._score[t.cpu().numpy(), episodes.env])
+
+    def _in_own_reward(self, episodes: Episodes, scores: np.ndarray) -> Episodes:
+        """With the env's `score` as the first group's return. An ending that has none is part of a longer episode."""
+        whole = episodes.cut | ~np.isnan(scores)
+        for index, env in enumerate(episodes.env):
+            episodes.length[index] += self.earlier_lives[env]
+            self.earlier_lives[env] = 0 if whole[index] else episodes.length[index]
+        episodes.returns[self._all_buffers[0].group.name] = np.where(episodes.cut, np.nan, scores)
+        return episodes.take(whole)
+
+    def lengths(self) -> np.ndarray:
+        """[N] of the episodes under way."""
+        return self.running[:, 0].cpu().numpy() + self.earlier_lives
+
+    def under_way(self, mask: np.ndarray) -> Episodes:
+        """The episodes in the envs of `mask` [N] as they stand, as draws without metrics."""
+        env = np.flatnonzero(mask)
+        returns = self._returns(self.running.cpu().numpy()[env])
+        return Episodes(env, self.lengths()[env], returns, {}, np.full(len(env), DRAW), np.zeros(len(env), bool))
+
+    def _returns(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {buffers.group.name: totals[:, 1 + index] for index, buffers in enumerate(self._all_buffers)}
+
+    def _higher_return(self, returns: dict[str, np.ndarray]) -> np.ndarray:
+        """The team with the highest return for each agent, or DRAW."""
+        teams = [[group for group in self._env.groups if group.team == team] for team in self._env.teams]
+        scores = np.stack([sum(returns[g.name] for g in team) / sum(g.agents for g in team) for team in teams])
+        alone = (scores == scores.max(0)).sum(0) == 1
+        return np.where(alone, np.array(self._env.teams)[scores.argmax(0)], DRAW)

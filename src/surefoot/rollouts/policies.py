@@ -1,0 +1,237 @@
+"""Which policies a run has, and how they are built and loaded."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+
+from surefoot import tasks
+from surefoot.config import layers
+from surefoot.config.fields import validate
+from surefoot.config.options import as_json, for_env
+from surefoot.config.schema import Config, PolicySettings
+from surefoot.envs.batch import BatchEnv, Group
+from surefoot.envs.checks.intake import AdaptedGroup
+from surefoot.errors import UsageError, did_you_mean
+from surefoot.policy import fit
+from surefoot.policy.agent import Agent
+from surefoot.policy.lost_statistics import estimate_statistics
+from surefoot.policy.network import SIZE_SETTINGS, Policy, PolicySpec
+from surefoot.policy.size import COPIES_TO_TRAIN, require_room
+from surefoot.rollouts.buffers import Actor, PolicyMap
+from surefoot.runs.checkpoints import Checkpoint, find_checkpoint
+from surefoot.runtime.ranks import ALONE, Ranks
+
+Critic = Literal["local", "central", "attention"]
+
+
+def settings_of(config: Config, policy: str) -> PolicySettings:
+    return config.policies.get(policy) or PolicySettings()
+
+
+def _spec(env: BatchEnv, group: Group, config: Config, critic: Critic) -> PolicySpec:
+    state_size = env.state.shape[1] if critic == "central" and env.state is not None else 0
+    standardised = _is_standardised(group)
+    return PolicySpec(
+        group.observation_space,
+        group.action_space,
+        config.network.model_copy(update={"normalize_observations": True}) if standardised else config.network,
+        group.masked,
+        critic,
+        1 if critic == "local" else group.agents,
+        state_size,
+        group.forces_bits,
+        standardised,
+    )
+
+
+def _is_standardised(group: Group) -> bool:
+    return isinstance(group, AdaptedGroup) and group.standardised
+
+
+@contextlib.contextmanager
+def _origin(config: Config, policy: str, resumed: Checkpoint | None) -> Iterator[tuple[Checkpoint, str] | None]:
+    """The checkpoint that a policy's first weights come from, if any, and its name there."""
+    own = settings_of(config, policy).init_from
+    if resumed or not (path := own or config.init_from):
+        yield (resumed, policy) if resumed else None
+        return
+    try:
+        checkpoint = find_checkpoint(path)
+        yield checkpoint, stored_name(checkpoint, policy)
+    except UsageError as error:
+        raise UsageError(f"{f'policies.{policy}.' if own else ''}init_from={path}: {error}") from None
+
+
+def _stored_spec(checkpoint: Checkpoint, name: str) -> PolicySpec:
+    if name not in checkpoint.record["policies"]:
+        raise UsageError(f"{checkpoint.path} has no network for {name}.")
+    return PolicySpec.from_json(checkpoint.record["policies"][name])
+
+
+def _plays_other_env(checkpoint: Checkpoint, config: Config) -> bool:
+    """Whether the user has asked for other env options than the run had, which may well come with other bounds."""
+    return checkpoint.record["state"]["env"]["env"] != as_json(config.env)
+
+
+def _require_spaces(stored: PolicySpec, group: Group, checkpoint: Checkpoint, any_bounds: bool) -> None:
+    """Also arranges the group's keys as the policy has them."""
+    spaces = {"observation_space": group.observation_space, "action_space": group.action_space}
+    wanted = replace(stored, **spaces, standardised=_is_standardised(group))  # type: ignore[arg-type]
+    fit.require_raw_observations(stored, wanted, checkpoint.path)
+    if found := list(fit.space_differences(stored, wanted, any_bounds)):
+        only_bounds = not any(fit.space_differences(stored, wanted, any_bounds=True))
+        advice = f" A new run with init_from={checkpoint.path} takes other bounds." if only_bounds else ""
+        raise UsageError(
+            f"The policy in {checkpoint.path} does not fit. It has other spaces than {group.name}: "
+            f"{'; '.join(found)}.{advice}"
+        )
+    group.order_keys(stored.observation_space, stored.action_space)
+
+
+def _first_spec(env: BatchEnv, group: Group, config: Config, critic: Critic, resumed: Checkpoint | None) -> PolicySpec:
+    if settings_of(config, group.policy).player != "network":
+        return _spec(env, group, config, critic)
+    with _origin(config, group.policy, resumed) as origin:
+        if origin is None:
+            return _spec(env, group, config, critic)
+        stored = _stored_spec(*origin)
+        _require_spaces(stored, group, origin[0], any_bounds=not resumed or _plays_other_env(resumed, config))
+        wanted = _spec(env, group, config, critic)
+        if found := list(fit.network_differences(stored, wanted)):
+            raise UsageError(f"The stored network does not fit: {'; '.join(found)}. Give the stored settings.")
+        return _with_masks(wanted, [stored])
+
+
+def _with_masks(spec: PolicySpec, others: Sequence[PolicySpec | Group]) -> PolicySpec:
+    masked, forces_bits = (any(getattr(x, key) for x in (spec, *others)) for key in ("masked", "forces_bits"))
+    return replace(spec, masked=masked, forces_bits=forces_bits)
+
+
+def describe_policies(policies: dict[str, Policy], env: BatchEnv) -> dict[str, Any]:
+    """For a checkpoint. A Python env may have shown its first mask since the networks were built."""
+    described = {}
+    for name, policy in policies.items():
+        groups = [group for group in env.groups if group.policy == name]
+        described[name] = _with_masks(policy.spec, groups).to_json()
+    return described
+
+
+def build_policies(
+    env: BatchEnv, config: Config, critic: Critic, resumed: Checkpoint | None = None, ranks: Ranks = ALONE
+) -> dict[str, Policy]:
+    """A new network for each policy that has one. It fits the weights that `initialise` will give it."""
+    specs: dict[str, PolicySpec] = {}
+    for group in env.groups if ranks.rank == 0 else ():
+        if group.policy not in specs:
+            specs[group.policy] = _first_spec(env, group, config, critic, resumed)
+    specs = ranks.from_first(specs)
+    for group in env.groups:
+        shared, own = specs[group.policy], _spec(env, group, config, critic)
+        if any(fit.space_differences(shared, own, any_bounds=True)) or shared.agents != own.agents:
+            raise UsageError(f"The groups that share the policy {group.policy} differ in their spaces or their size.")
+        group.order_keys(shared.observation_space, shared.action_space)
+        if isinstance(group, AdaptedGroup) and group.rewards_scaled:
+            config.algorithm = config.algorithm.model_copy(update={"normalize_rewards": True})
+    for name in config.policies.keys() - specs.keys():
+        raise UsageError(
+            f"policies.{name}: there is no such policy.{did_you_mean(name, specs)} This env has: {', '.join(specs)}."
+        )
+    networks = [name for name in specs if settings_of(config, name).player == "network"]
+    require_room(sum(specs[name].weights for name in networks), COPIES_TO_TRAIN, SIZE_SETTINGS, config.device)
+    return {name: Policy(specs[name], config.device) for name in networks}
+
+
+def initialise(policies: dict[str, Policy], env: BatchEnv, config: Config, resumed: Checkpoint | None) -> None:
+    """Take the weights and normalisers from the checkpoint that is resumed, or else from `init_from`."""
+    for name, policy in policies.items():
+        with _origin(config, name, resumed) as origin:
+            if origin is not None:
+                copy_weights(policy, *origin)
+                group = next(group for group in env.groups if group.policy == name)
+                _complete(policy, _stored_spec(*origin), env, group)
+
+
+def _complete(policy: Policy, stored: PolicySpec, env: BatchEnv, group: Group) -> None:
+    if stored.standardised is None and _is_standardised(group):
+        estimate_statistics(policy, env, group)
+
+
+def copy_weights(policy: torch.nn.Module, checkpoint: Checkpoint, name: str) -> None:
+    weights, ours = checkpoint.weights(name), policy.state_dict()
+    for key in [*ours, *weights]:
+        there, here = (list(found[key].shape) if key in found else "absent" for found in (weights, ours))
+        if there != here:
+            raise UsageError(
+                f"The stored network does not fit: {key} is {there} there and {here} here. "
+                "The `network` settings, the critic and the env's spaces must be the same."
+            )
+    policy.load_state_dict(weights)
+
+
+def pick(wanted: str, names: list[str], flag: str) -> str:
+    """The name that `wanted` spells or begins, so that `runner` finds `runners`."""
+    matches = [wanted] if wanted in names else [name for name in names if name.startswith(wanted)]
+    if len(matches) != 1:
+        raise UsageError(f"{flag} {wanted}: should be one of {', '.join(names)}.")
+    return matches[0]
+
+
+def stored_name(checkpoint: Checkpoint, policy: str) -> str:
+    """The checkpoint's policy of that name; or its only one, if it comes from an env that has no other."""
+    stored = list(checkpoint.record["policies"])
+    if not stored:
+        raise UsageError(f"{checkpoint.path} was trained on a Game, and cannot play an env.")
+    if policy not in stored and set(checkpoint.record["groups"].values()) != set(stored[:1]):
+        raise UsageError(f"{checkpoint.path} has no network for {policy}, only for {', '.join(stored)}.")
+    return policy if policy in stored else stored[0]
+
+
+def main_group(checkpoint: Checkpoint, wanted: str | None) -> str:
+    """The group that `--as` names, by default the one whose return the run reported."""
+    return pick(wanted, list(checkpoint.record["groups"]), "--as") if wanted else checkpoint.record["main_group"]
+
+
+def load_policy(
+    checkpoint: Checkpoint, name: str, device: str = "cpu", plays: Group | None = None, any_bounds: bool = False
+) -> Policy:
+    """A stored policy, checked against the group that it is to play, whose keys then take the policy's order."""
+    name = stored_name(checkpoint, name)
+    spec = _stored_spec(checkpoint, name)
+    if plays is not None:
+        _require_spaces(spec, plays, checkpoint, any_bounds)
+    policy = Policy(spec, device)
+    copy_weights(policy, checkpoint, name)
+    return policy
+
+
+def load_policy_map(checkpoint: Checkpoint, env: BatchEnv, config: Config) -> PolicyMap:
+    policy_map, any_bounds = {}, _plays_other_env(checkpoint, config)
+    for group in env.groups:
+        player = settings_of(config, group.policy).player
+        if player != "network":
+            policy_map[group.name] = Actor(player)
+            continue
+        policy = load_policy(checkpoint, group.policy, config.device, group, any_bounds)
+        _complete(policy, policy.spec, env, group)
+        policy_map[group.name] = Actor(policy)
+    return policy_map
+
+
+def load_agent(checkpoint: Checkpoint, group: str | None, device: str) -> Agent:
+    policy = load_policy(checkpoint, checkpoint.record["groups"][main_group(checkpoint, group)], device)
+    return Agent(policy, functools.partial(_conversations, checkpoint.record["state"]["env"]))
+
+
+def _conversations(stored: dict[str, Any], /, **options: Any) -> Any:
+    """`stored` holds the `source` and `env` of the run."""
+    kind = tasks.env_class(stored["source"]) if stored["source"] in tasks.presets() else None
+    if kind is None or not hasattr(kind, "conversations"):
+        raise UsageError(f"{stored['source']} has no conversations. Give act() an observation.")
+    given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
+    merged = for_env(stored["env"] | layers.nest({"env": given})["env"])
+    return kind.conversations(validate(kind.Options, merged, "env."))

@@ -1,0 +1,93 @@
+"""What an episode's return counts as, wherever it is shown or acted on. Neither a fault nor a spike may raise it."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from surefoot.config.guard import Guard
+from surefoot.guard.incidents import Incident
+from surefoot.rollouts.episodes import Episodes
+from surefoot.rollouts.levels import ABSURD, MARGIN, QUORUM, Level
+from surefoot.runtime.faults import Listener
+
+RECENT_EPISODES = 100
+HARMLESS_RETURN = 100.0
+MAJORITY_OF = 9
+"""Absurd returns are the task's own if most of so many episodes in a row have one."""
+
+
+@dataclass
+class Scorer:
+    """Judges the returns of one group."""
+
+    level: Level = field(default_factory=Level)
+    recent: list[float] = field(default_factory=list)
+    """Of the latest whole episodes, as the env gave them."""
+    episodes: int = 0
+
+    @property
+    def ceiling(self) -> float:
+        """A larger return is an outlier, until more episodes have had one like it."""
+        if self.episodes < QUORUM:
+            return ABSURD * HARMLESS_RETURN
+        # The first episodes may differ too widely to agree on a level.
+        usual = self.level.size or float(np.median(np.abs(self.recent)))
+        return max(MARGIN * usual, HARMLESS_RETURN)
+
+    def judge(self, returns: np.ndarray, cut: np.ndarray, fault_is_priced: bool) -> np.ndarray:
+        """The scores of some episodes, with NaN for those that do not count.
+
+        A cut episode counts as the worst recent whole one, or with what it had gathered if that is less. Without a
+        whole one it has no score, unless `guard.fault_reward` has put a price on the fault.
+        """
+        self._hear(returns[~cut & np.isfinite(returns)])
+        ceiling = self.ceiling
+        scores = np.where(np.abs(returns) <= ceiling, returns, np.nan)
+        whole = [*(each for each in self.recent if abs(each) <= ceiling), *scores[~cut & np.isfinite(scores)]]
+        if whole:
+            scores[cut] = np.fmin(scores[cut], min(whole))
+        elif not fault_is_priced:
+            scores[cut] = np.nan
+        return scores
+
+    def _hear(self, returns: np.ndarray) -> None:
+        sizes, level = np.abs(returns), self.level
+        self.recent = [*self.recent, *returns[-RECENT_EPISODES:].tolist()][-RECENT_EPISODES:]
+        if len(larger := np.flatnonzero(sizes > level.size)):
+            are_common = np.median(np.abs(self.recent[-MAJORITY_OF:])) > MARGIN * level.size
+            claims = {str(self.episodes + index): float(sizes[index]) for index in larger.tolist()}
+            level.hear(claims, level.size, bool(are_common))
+        self.episodes += len(returns)
+
+
+class Scoreboard:
+    """A `Scorer` for each group."""
+
+    def __init__(self, settings: Guard, report: Listener) -> None:
+        self._settings, self._report = settings, report
+        self._scorers: dict[str, Scorer] = defaultdict(Scorer)
+
+    def score(self, episodes: Episodes) -> None:
+        """Put their scores in the place of the episodes' returns."""
+        for group, returns in episodes.returns.items() if self._settings.enabled and len(episodes) else ():
+            scorer = self._scorers[group]
+            scores = episodes.returns[group] = scorer.judge(
+                returns, episodes.cut, self._settings.fault_reward is not None
+            )
+            for value in returns[np.isnan(scores) & ~episodes.cut].tolist():
+                message = f"An episode of {group} returned {value:.3g}, far beyond all others."
+                action = f"Left it out of the scores. Such returns count once {QUORUM} episodes have had them."
+                evidence = {"field": "return", "value": value, "group": group}
+                self._report(Incident("huge-value", message, action=action, evidence=evidence), f"huge return {group}")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {group: asdict(scorer) for group, scorer in self._scorers.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._scorers.clear()
+        for group, scorer in copy.deepcopy(state).items():
+            self._scorers[group] = Scorer(**scorer | {"level": Level(**scorer["level"])})

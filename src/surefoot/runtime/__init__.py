@@ -1,0 +1,1 @@
+"""Devices, seeds, fault reports, and the processes of a run."""

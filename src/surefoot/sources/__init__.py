@@ -1,0 +1,1 @@
+"""From a SOURCE to a run's settings, and to its env or its game."""

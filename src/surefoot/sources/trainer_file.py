@@ -1,0 +1,54 @@
+"""An ML-Agents trainer file as a SOURCE: finds its env, measures that, and translates the file for it."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from surefoot import tasks
+from surefoot.config.layers import Layer, layer, merge
+from surefoot.config.mlagents import translation
+from surefoot.config.mlagents.schema import TrainerFile
+from surefoot.config.references import locate
+from surefoot.envs.batch import BatchEnv
+from surefoot.errors import UsageError, did_you_mean
+
+_log = logging.getLogger("surefoot")
+
+
+def _env_settings(file: TrainerFile, source: str | None, path: Path) -> Layer:
+    source = source or (file.env_settings.env_path and f"unity:{locate(file.env_settings.env_path, Path())}")
+    stand_ins = tasks.unity_scenes()
+    named = [name for name, scene in stand_ins.items() if name in file.behaviors and source in (None, scene["source"])]
+    if named:
+        scene = stand_ins[named[0]]
+        copies = {"num_envs": scene["num_envs"] * file.env_settings.num_envs}
+        return merge(translation.env_settings(file, scene["source"]), scene | copies)
+    if source is None:
+        name = next(iter(file.behaviors), "in default_settings")
+        raise UsageError(
+            f"{path}: the behaviour {name} matches no env.{did_you_mean(name, stand_ins)} Built in: "
+            f"{', '.join(stand_ins)}. For your own scene, add source=unity:PATH or source=unity:editor."
+        )
+    return translation.env_settings(file, source)
+
+
+def _measure(env: BatchEnv, file: TrainerFile, source: str) -> translation.Scene:
+    policies = {group.policy: group.policy for group in env.groups}
+    if len(policies) == len(file.behaviors) == 1 and not source.startswith("unity:"):
+        policies = dict(zip(file.behaviors, policies, strict=True))  # Only Unity's policies have behaviour names.
+    sizes = [sum(group.agents for group in env.groups if group.team == team) for team in env.teams]
+    return translation.Scene(env.num_envs, policies, sizes)
+
+
+def translate(values: dict[str, Any], path: Path, overrides: Layer, make_env: Callable[[Layer], BatchEnv]) -> Layer:
+    """The file's settings, to be laid under `overrides`. `make_env` builds the env that some settings describe."""
+    file = translation.parse(values, path)
+    settings = layer(_env_settings(file, overrides.get("source"), path))
+    about_env = {key: overrides[key] for key in ("env", "num_envs") if key in overrides}
+    with contextlib.closing(make_env(merge(settings, about_env | {"device": "cpu"}))) as env:
+        scene = _measure(env, file, settings["source"])
+    if file.checkpoint_settings.run_id is not None:
+        _log.warning("checkpoint_settings.run_id is not used. --out names the run's folder.")
+    return merge(settings, layer(translation.learning_settings(file, scene) | {"num_envs": scene.num_envs}))

@@ -1,0 +1,1 @@
+"""Where the databases, goals and recorded dialogues come from."""

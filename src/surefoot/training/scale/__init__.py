@@ -1,1 +1,0 @@
-"""Past one process: ranks over torch.distributed for on-policy learning, and Ray for self-play and sweeps."""

@@ -1,0 +1,1 @@
+"""The one guarded gradient step, and what it asks of a learner."""

@@ -1,0 +1,178 @@
+"""Huge finite numbers ruin nothing, and large real ones are learned."""
+
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import surefoot
+from surefoot.rollouts.levels import Level
+from surefoot.runs.checkpoints import find_checkpoint
+from tests.toys import causes, incidents, metrics
+
+SHORT = {"num_envs": 8, "rollout_steps": 32, "network.hidden": [16], "quiet": True}
+UPDATE = 256
+
+
+class Sign(gym.Env):
+    """Pays 1 for naming the sign of the first input, 20 times. `spoil` may change what a step hands over."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Discrete(2)
+
+    def __init__(self, spoil, clock):
+        self.spoil, self.clock = spoil, clock
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.growth = 0, None
+        return self.show(), {}
+
+    def show(self):
+        self.x = self.np_random.uniform(-1, 1)
+        return np.float32([self.x, 0])
+
+    def step(self, action):
+        self.time, reward = self.time + 1, float(action == (self.x > 0))
+        return *self.spoil(self, next(self.clock), self.show(), reward), self.time == 20, False, {}
+
+
+def train(folder, spoil, updates=12, **settings):
+    clock = itertools.count(1)
+    return surefoot.train(lambda: Sign(spoil, clock), folder, steps=updates * UPDATE, **SHORT | settings)
+
+
+def blow_up(starts, factor, most=1e30):
+    """From such a step to the end of its episode, the observation and the reward grow by `factor` in each step."""
+
+    def spoil(env, step, observation, reward):
+        if env.growth or starts(step):
+            env.growth = min((env.growth or 1) * factor, most)
+            return observation * env.growth, -env.growth
+        return observation, reward
+
+    return spoil
+
+
+def spike(at, value):
+    return lambda env, step, observation, reward: (observation, value if step == at else reward)
+
+
+def accuracy(run):
+    x = np.linspace(-1, 1, 100)
+    return np.mean(surefoot.load(run).act(np.stack([x, 0 * x], 1)) == (x > 0))
+
+
+def statistics(run):
+    weights = find_checkpoint(run).weights("agent")
+    size = (weights["reward_scaler.variance"] + weights["reward_scaler.mean"] ** 2).sqrt()
+    return weights["normaliser.variance"][0].sqrt().item(), size.item()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "settings"),
+    [
+        (blow_up(lambda step: step == 1300, 100), {}),
+        (blow_up(lambda step: step == 1300, 2.5), {}),
+        (blow_up(lambda step: step == 1300, 1e4, most=1e4), {}),
+        (blow_up(lambda step: step == 9, 100), {}),
+        (blow_up(lambda step: step == 9, 100), {"num_envs": 1, "rollout_steps": UPDATE}),
+        (blow_up(lambda step: step % 400 == 3, 1e9), {}),
+    ],
+    ids=["fast", "slow", "stuck", "in the first rollout", "in the only env", "again and again"],
+)
+def test_a_blow_up_reaches_neither_the_statistics_nor_the_scores(spoil, settings, tmp_path):
+    run = train(tmp_path, spoil, **settings)
+    deviation, reward_scale = statistics(run)
+    assert deviation == pytest.approx(3**-0.5, rel=0.2)
+    assert 3 < reward_scale < 12
+    assert causes(run) == ["huge-value"]
+    assert all(0 <= row["return"] <= 20 for row in metrics(run))
+    assert run.summary["outlying_episodes"] > 0 == run.summary["cut_episodes"]
+    assert accuracy(run) > 0.9
+
+
+def test_without_normalisers_a_blow_up_does_not_reach_the_critic(tmp_path):
+    raw = {"network.normalize_observations": False, "network.activation": "relu", "algorithm.normalize_rewards": False}
+    run = train(tmp_path, blow_up(lambda step: step == 1300, 1e6), **raw)
+    assert causes(run) == ["huge-value"]
+    assert max(row["agent/value_loss"] for row in metrics(run)) < 1e3
+    assert accuracy(run) > 0.9
+
+
+@pytest.mark.parametrize("value", [90, 1e4, 1e30])
+def test_one_prize_meets_no_target_and_makes_no_checkpoint_the_best(value, tmp_path):
+    def only_the_spike(env, step, observation, reward):
+        return observation, value if step == 300 else 0.001
+
+    run = train(tmp_path, only_the_spike, target_return=0.5, **{"checkpoint.every_seconds": 0})
+    assert run.summary["steps"] == 12 * UPDATE
+    assert find_checkpoint(run, "best").record["score"] < 0.1
+
+
+def test_a_spike_leaves_the_later_returns_of_its_env_exact(tmp_path):
+    run = train(tmp_path, lambda env, step, observation, reward: (observation, 1e30 if step == 9 else 1.0), updates=3)
+    assert [row["return"] for row in metrics(run)] == [20, 20, 20]
+    assert [each["evidence"]["field"] for each in incidents(run)] == ["return", "The reward"]
+
+
+def test_a_spike_is_left_out_of_an_evaluation(tmp_path):
+    run = train(tmp_path, lambda env, step, seen, reward: (seen, 1e9 if step == 2 * UPDATE + 9 else 1.0), updates=2)
+    result = surefoot.evaluate(run, episodes=2)
+    assert (result["return"], result["outlying_episodes"], result["episodes"]) == (20, 1, 2)
+
+
+def test_a_rare_prize_is_learned_and_scored(tmp_path):
+    def lottery(env, step, observation, reward):
+        return observation, 1e4 * (env.np_random.random() < 0.03) if reward else 0.01 * (step > 0)
+
+    run = train(tmp_path, lottery, updates=30)
+    assert accuracy(run) > 0.8
+    assert run.summary["return"] > 1000
+    assert run.summary["outlying_episodes"] <= 2
+
+
+@pytest.mark.parametrize(("share", "num_envs"), [(1, 8), (0.1, 8), (1, 1)])
+def test_an_input_that_comes_alive_late_gets_its_own_scale(share, num_envs, tmp_path):
+    def wake(env, step, observation, reward):
+        alive = step > 4 * UPDATE and env.np_random.random() < share
+        observation[1] = env.np_random.normal(0, 1e5 if alive else 0.01)
+        return observation, reward
+
+    run = train(tmp_path, wake, num_envs=num_envs, rollout_steps=UPDATE // num_envs)
+    deviation = find_checkpoint(run).weights("agent")["normaliser.variance"][1].sqrt().item()
+    assert deviation == pytest.approx(1e5 * (share * 2 / 3) ** 0.5, rel=0.2)
+
+
+def test_a_healthy_run_is_the_same_with_and_without_the_guard(tmp_path):
+    runs = [train(tmp_path / str(on), spike(0, 0), updates=4, **{"guard.enabled": on}) for on in (True, False)]
+    assert runs[0].summary["weights_sha256"] == runs[1].summary["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "are_common", "trusted"),
+    [
+        ([500, 600], False, 1),
+        ([500, 600, 900], False, 500),
+        ([50, 5e3, 5e5], False, 1),
+        ([1e9] * 5, False, 1),
+        ([1e9] * 3, True, 1e9),
+    ],
+)
+def test_a_level_is_trusted_once_three_episodes_agree_on_it(sizes, are_common, trusted):
+    level = Level(1.0)
+    for episode, size in enumerate(sizes):
+        level.hear({str(episode): size}, 1.0, are_common)
+        level.hear({str(episode): size}, 1.0, are_common)
+    assert level.size == trusted
+
+
+def test_a_feature_with_a_long_tail_of_small_numbers_is_taken_as_it_comes(tmp_path):
+    def nearness(env, step, observation, reward):
+        observation[1] = np.exp(-env.np_random.uniform(0, 300))
+        return observation, reward
+
+    run = train(tmp_path, nearness, updates=20)
+    deviation = find_checkpoint(run).weights("agent")["normaliser.variance"][1].sqrt().item()
+    assert deviation == pytest.approx(600**-0.5, rel=0.4)
+    assert incidents(run) == []
