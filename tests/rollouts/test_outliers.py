@@ -113,7 +113,7 @@ def test_one_prize_meets_no_target_and_makes_no_checkpoint_the_best(value, tmp_p
 def test_a_spike_leaves_the_later_returns_of_its_env_exact(tmp_path):
     run = train(tmp_path, lambda env, step, observation, reward: (observation, 1e30 if step == 9 else 1.0), updates=3)
     assert [row["return"] for row in metrics(run)] == [20, 20, 20]
-    assert [each["evidence"]["field"] for each in incidents(run)] == ["return", "The reward"]
+    assert [each["evidence"]["field"] for each in incidents(run)] == ["reward"]
 
 
 def test_a_spike_is_left_out_of_an_evaluation(tmp_path):
@@ -176,3 +176,47 @@ def test_a_feature_with_a_long_tail_of_small_numbers_is_taken_as_it_comes(tmp_pa
     deviation = find_checkpoint(run).weights("agent")["normaliser.variance"][1].sqrt().item()
     assert deviation == pytest.approx(600**-0.5, rel=0.4)
     assert incidents(run) == []
+
+
+def test_one_bad_tick_in_all_envs_at_once_is_not_trusted(tmp_path):
+    run = train(tmp_path, lambda env, step, seen, reward: (seen, 1e6 if 640 < step <= 648 else reward))
+    assert (run.summary["outlying_episodes"], causes(run)) == (8, ["huge-value"])
+    assert max(row["return"] for row in metrics(run)) <= 20
+    assert statistics(run)[1] < 12
+
+
+def test_a_blow_up_that_keeps_coming_back_is_never_trusted(tmp_path):
+    def ramp(env, step, observation, reward):
+        env.growth = env.growth or (env.time == 1 and env.np_random.random() < 0.1)
+        return observation, 10.0 ** (env.time - 14) if env.growth and env.time > 15 else reward
+
+    run = train(tmp_path, ramp)
+    assert run.summary["outlying_episodes"] > 5
+    assert max(row["return"] for row in metrics(run)) <= 20
+
+
+def test_a_blow_up_in_the_bad_episodes_does_not_raise_the_score(tmp_path):
+    def bad_ones_blow_up(env, step, observation, reward):
+        env.growth = env.np_random.random() < 0.2 if env.time == 1 else env.growth
+        return observation, (-1e30 if env.time == 20 else 0.0) if env.growth else 1.0
+
+    result = surefoot.evaluate(train(tmp_path, bad_ones_blow_up, updates=2))
+    assert result["return"] == pytest.approx(20 * (1 - result["outlying_episodes"] / 100))
+    assert result["outlying_episodes"] > 0
+
+
+@pytest.mark.parametrize("value", [1e30, -1e30])
+def test_the_agent_does_not_learn_to_blow_its_simulator_up(value, tmp_path):
+    def risk(env, step, observation, reward):
+        return observation, value if reward and env.np_random.random() < 0.05 else 1 + 0.1 * reward
+
+    assert accuracy(train(tmp_path, risk, updates=30)) < 0.4
+
+
+def test_a_prize_is_trusted_in_an_env_that_never_ends(tmp_path):
+    def make():
+        env = Sign(lambda env, step, seen, reward: (seen, 1e4 if step % 100 == 0 else 1.0), itertools.count(1))
+        return gym.wrappers.TransformObservation(env, lambda seen: (setattr(env, "time", 0), seen)[1], None)
+
+    run = surefoot.train(make, tmp_path, steps=12 * UPDATE, **SHORT | {"num_envs": 1, "rollout_steps": UPDATE})
+    assert ["agent/bounded_rewards" in row for row in metrics(run)][::11] == [True, False]

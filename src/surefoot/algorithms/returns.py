@@ -51,11 +51,13 @@ def lambda_returns(
     return returns, known & acts
 
 
-def blame(steps: Steps, decay: float) -> Tensor:
-    """[T, ...] 1 for the latest decision before a cut, and `decay` times less for each earlier one of that episode."""
-    goes_on = ~(steps.terminated | steps.truncated | steps.cut)
-    factor = goes_on * torch.where(steps.acting[1:], decay, 1.0)
-    return backward_scan(steps.cut.float(), factor, torch.zeros_like(factor[0])) * steps.acting[:-1]
+def decisions_to_cut(steps: Steps) -> Tensor:
+    """[T, ...] 1 for the last decision before a cut, 2 for the one before, and so on in that episode; else 0."""
+    goes_on = (~(steps.terminated | steps.truncated | steps.cut)).float()
+    nothing = torch.zeros_like(goes_on[0])
+    leads_to_cut = backward_scan(steps.cut.float(), goes_on, nothing)
+    later_decisions = backward_scan(goes_on * steps.acting[1:], goes_on, nothing)
+    return ((later_decisions + 1) * leads_to_cut * steps.acting[:-1]).long()
 
 
 def running_returns(steps: Steps, carried: Tensor, gamma: float) -> Tensor:

@@ -104,6 +104,8 @@ class Outliers:
 
     reward_bound: float | None = None
     """Larger rewards count as this large, and stay out of the reward scale."""
+    blow_ups: Tensor | None = None
+    """[T, N] steps whose rewards can only come from a failing simulator. They count as faults, and pay nothing."""
     observations: Tensor | None = None
     """[T, N, A] rows that stay out of the normaliser. The network sees them at its bound."""
     states: Tensor | None = None

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,10 +15,11 @@ from surefoot.fused.coverage import fusion
 from surefoot.fused.sampling import FusedSampler
 from surefoot.guard.incidents import Incident
 from surefoot.policy.network import Inputs, Outputs, Policy
-from surefoot.rollouts.buffers import Actor, GroupBuffers, PolicyMap, Rollout
+from surefoot.rollouts.buffers import Actor, GroupBuffers, Outliers, PolicyMap, Rollout
 from surefoot.rollouts.env_guard import GuardedEnv
 from surefoot.rollouts.episodes import EpisodeLog, Episodes
 from surefoot.rollouts.fused_play import FusedPlay
+from surefoot.rollouts.reward_screen import RewardScreen
 from surefoot.rollouts.sampler import checked_outputs, checked_team_values
 from surefoot.runs import trees
 from surefoot.runtime.devices import Graphed, random_state, set_random_state
@@ -37,11 +39,24 @@ class Experience:
     faults: list[Incident]
     """Of the env."""
     env_seconds: float
+    has_blow_ups: bool
 
 
 class Collector:
-    def __init__(self, env: BatchEnv, policy_map: PolicyMap, config: Config, steps: int, report: Listener) -> None:
-        """`policy_map` decides how much memory each group's agents get. Later ones must not need more."""
+    def __init__(
+        self,
+        env: BatchEnv,
+        policy_map: PolicyMap,
+        config: Config,
+        steps: int,
+        report: Listener,
+        *,
+        screens: bool = False,
+    ) -> None:
+        """`policy_map` decides how much memory each group's agents get. Later ones must not need more.
+
+        With `screens`, huge rewards are marked, if the guard is on.
+        """
         self.env, self.steps, self._config, self._report = env, steps, config, report
         self.device = torch.device(config.device)
         for group in env.groups:
@@ -54,6 +69,8 @@ class Collector:
         self.defers = env.device is not None and env.device != "cpu" and env.state_dict() is not None
         """Whether a rollout runs without waiting for the device, and is repeated if it tripped the guard."""
         self._guarded = GuardedEnv(env, self.all_buffers, self.log, self.check, config.guard.fault_reward, self._tell)
+        self.screen = RewardScreen(self.all_buffers, self.log, report)
+        self._screens = screens and config.guard.enabled
         self._rollouts: dict[str, Rollout] = {}
         self._graphs: dict[Any, Graphed] = {}
         self._fused: dict[tuple[GroupBuffers, Actor], FusedPlay | None] = {}
@@ -73,10 +90,9 @@ class Collector:
 
     def _fuse(self, buffers: GroupBuffers, actor: Actor) -> FusedPlay | None:
         config, policy = self._config, actor.policy
-        if (
-            not (isinstance(policy, Policy) and fusion(policy, config).sampling and buffers.action.is_cpu)
-            or actor.greedy
-        ):
+        if actor.greedy or not buffers.action.is_cpu:
+            return None
+        if not isinstance(policy, Policy) or not fusion(policy, config).sampling:
             return None
         rollout = self._rollouts[buffers.group.name] if actor.learns else None
         report = self._tell if config.guard.enabled else None
@@ -87,21 +103,38 @@ class Collector:
         self._guarded.reset(mask)
         envs = slice(None) if mask is None else mask.to(self.device)
         self.log.running[envs] = 0
-        self.log.earlier_lives[slice(None) if mask is None else mask.cpu().numpy()] = 0
+        on_host = np.ones(self.env.num_envs, bool) if mask is None else mask.cpu().numpy()
+        self.log.earlier_lives[on_host] = 0
+        self.screen.forget(on_host)
         for buffers in self.all_buffers:
             buffers.memory[envs] = buffers.discounted[envs] = 0
 
     def collect(self, policy_map: PolicyMap) -> Experience:
         actors, guarded = self._assign(policy_map), self._guarded
         guarded.faults, guarded.seconds = [], 0.0
+        self.log.open_rollout()
         with torch.no_grad():
-            self._play_deferred(actors) if self.defers else self._play(actors)
+            if self.defers:
+                self._play_deferred(actors)
+            else:
+                self._play(actors)
         learning = [buffers for buffers, actor in actors if actor.learns]
         rollouts = [self._rollouts[buffers.group.name] for buffers in learning]
         agent_steps = sum(int(buffers.outcomes.acting[:-1].sum()) for buffers in learning)
         steps = int(self.log.stepped().sum())
-        episodes = self.log.close_rollout()
-        return Experience(rollouts, self.log, episodes, steps, agent_steps, guarded.faults, guarded.seconds)
+        episodes, outliers = self.screen.close_rollout() if self._screens else (self.log.close_rollout(), {})
+        for rollout in rollouts:
+            rollout.outliers = outliers.get(rollout.buffers.group.name) or Outliers()
+        return Experience(
+            rollouts=rollouts,
+            log=self.log,
+            episodes=episodes,
+            steps=steps,
+            agent_steps=agent_steps,
+            faults=guarded.faults,
+            env_seconds=guarded.seconds,
+            has_blow_ups=any(rollout.outliers.blow_ups is not None for rollout in rollouts),
+        )
 
     def _play(self, actors: list[tuple[GroupBuffers, Actor]]) -> None:
         self.log.failed.zero_()
@@ -141,7 +174,10 @@ class Collector:
         self.check.deferred = True
         try:
             key = (*actors, self.env.capture_key())
-            (self._graphs.setdefault(key, Graphed(work)) if capturable and self.device.type == "cuda" else work)()
+            if capturable and self.device.type == "cuda":
+                self._graphs.setdefault(key, Graphed(work))()
+            else:
+                work()
         finally:
             self.check.deferred = False
         if self.check.tripped():

@@ -12,6 +12,7 @@ from surefoot.policy.normalisers import wide_float
 from surefoot.rollouts.buffers import GroupBuffers, Tape
 from surefoot.rollouts.levels import Course
 
+_COLUMNS = ("env", "length", "winner", "cut", "outlying", "number")
 SUCCESS_METRICS = ("success", "is_success", "spl")
 """Left out for cut episodes, these would rise with every failure that ends in a fault."""
 
@@ -28,6 +29,14 @@ class Episodes:
     winner: np.ndarray
     cut: np.ndarray
     """Ended by the guard. Such an episode has no winner and no metrics, except that it is no success."""
+    outlying: np.ndarray
+    """Whole, but with a reward or a return far beyond all others. It is scored as if it had been cut."""
+    number: np.ndarray
+    """As in `Course.episode`."""
+
+    @property
+    def faulty(self) -> np.ndarray:
+        return self.cut | self.outlying
 
     def __len__(self) -> int:
         return len(self.env)
@@ -36,7 +45,7 @@ class Episodes:
         return Episodes(
             returns={group: values[kept] for group, values in self.returns.items()},
             metrics={name: values[kept] for name, values in self.metrics.items()},
-            **{key: getattr(self, key)[kept] for key in ("env", "length", "winner", "cut")},
+            **{key: getattr(self, key)[kept] for key in _COLUMNS},
         )
 
     @classmethod
@@ -46,7 +55,7 @@ class Episodes:
         return cls(
             returns={group: np.concatenate([part.returns[group] for part in parts]) for group in parts[0].returns},
             metrics={n: np.concatenate([p.metrics.get(n, np.full(len(p), np.nan)) for p in parts]) for n in names},
-            **{key: np.concatenate([getattr(p, key) for p in parts]) for key in ("env", "length", "winner", "cut")},
+            **{key: np.concatenate([getattr(p, key) for p in parts]) for key in _COLUMNS},
         )
 
 
@@ -69,6 +78,13 @@ class EpisodeLog:
         self.running = torch.zeros(env.num_envs, 1 + len(all_buffers), dtype=wide_float(device), device=device)
         """[N, 1 + groups] the length and the returns of the episodes under way."""
         self.finished = torch.zeros(env.num_envs, dtype=torch.int64, device=device)
+        self.clock = 0
+        """Steps of each env so far, with those of the latest rollout."""
+        self._earlier = self.finished.clone()
+
+    def open_rollout(self) -> None:
+        self._earlier.copy_(self.finished)
+        self.clock += len(self.failed)
 
     def record(self, t: int) -> None:
         for name, array in self._env.metrics.items():
@@ -93,20 +109,22 @@ class EpisodeLog:
         steps = int(self.stepped(slice(ends[-1] + 1 if ends else 0, t + 1))[:, env].sum())
         return int(self.finished[env]) + len(ends) + 1, before + steps
 
-    def course(self, clock: int) -> Course:
-        """Of the rollout that has just been closed."""
+    def course(self) -> Course:
+        """Of the latest rollout."""
         ended, failed = self.ended(slice(None)).cpu().numpy(), self.failed.cpu().numpy()
-        number = self.finished.cpu().numpy() - ended[::-1].cumsum(0)[::-1]
+        number = self._earlier.cpu().numpy() + ended.cumsum(0) - ended
         episode = number * self._env.num_envs + np.arange(self._env.num_envs)
-        return Course(episode, ended, np.isin(episode, episode[failed]), clock)
+        return Course(episode, ended, np.isin(episode, episode[failed]), self.clock - len(ended))
 
-    def _totals(self, ended: Tensor, t: Tensor, env: Tensor) -> np.ndarray:
+    def _totals(self, ended: Tensor, t: Tensor, env: Tensor, unscored: Tensor | None) -> np.ndarray:
         """[episodes, 1 + groups] the length and the returns of those that end at these places."""
         wide = self.running.dtype
         earned = [
             buffers.outcomes.reward.sum(-1, dtype=wide) + buffers.outcomes.team_reward for buffers in self._all_buffers
         ]
         gains = torch.stack([self.stepped().to(wide), *earned], -1)
+        if unscored is not None:
+            gains[unscored, 1:] = 0
         # Each episode is summed apart. In a difference of running sums, one huge reward would drown all later ones.
         so_far = ended.cumsum(0)
         number = so_far - ended.long()
@@ -116,10 +134,12 @@ class EpisodeLog:
         self.finished += so_far[-1]
         return sums[number[t, env], env].cpu().numpy()
 
-    def close_rollout(self) -> Episodes:
+    def close_rollout(self, unscored: Tensor | None = None) -> Episodes:
+        """The rewards of the steps that are `unscored` [T, N] count toward no return."""
         ended = self.ended(slice(None))
         t, env = ended.nonzero().unbind(1)
-        totals = self._totals(ended, t, env)
+        number = (self.finished + ended.cumsum(0) - 1)[t, env] * self._env.num_envs + env
+        totals = self._totals(ended, t, env, unscored)
         cut = self.failed[t, env].cpu().numpy()
         returns = self._returns(totals)
         metrics = {
@@ -127,7 +147,16 @@ class EpisodeLog:
             for name, log in self._metrics.items()
         }
         winner = self._higher_return(returns) if self._env.winner is None else self._winner[t, env].cpu().numpy()
-        episodes = Episodes(env.cpu().numpy(), totals[:, 0], returns, metrics, np.where(cut, DRAW, winner), cut)
+        episodes = Episodes(
+            env=env.cpu().numpy(),
+            length=totals[:, 0],
+            returns=returns,
+            metrics=metrics,
+            winner=np.where(cut, DRAW, winner),
+            cut=cut,
+            outlying=np.zeros_like(cut),
+            number=number.cpu().numpy(),
+        )
         if self._env.score is None:
             return episodes
         return self._in_own_reward(episodes, self._score[t.cpu().numpy(), episodes.env])
@@ -149,7 +178,16 @@ class EpisodeLog:
         """The episodes in the envs of `mask` [N] as they stand, as draws without metrics."""
         env = np.flatnonzero(mask)
         returns = self._returns(self.running.cpu().numpy()[env])
-        return Episodes(env, self.lengths()[env], returns, {}, np.full(len(env), DRAW), np.zeros(len(env), bool))
+        return Episodes(
+            env=env,
+            length=self.lengths()[env],
+            returns=returns,
+            metrics={},
+            winner=np.full(len(env), DRAW),
+            cut=np.zeros(len(env), bool),
+            outlying=np.zeros(len(env), bool),
+            number=self.finished.cpu().numpy()[env] * len(mask) + env,
+        )
 
     def _returns(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         return {buffers.group.name: totals[:, 1 + index] for index, buffers in enumerate(self._all_buffers)}

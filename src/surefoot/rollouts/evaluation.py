@@ -86,7 +86,7 @@ class Evaluator:
         self._config, self._env, self._group = config, env, group
         self._team = next(each.team for each in env.groups if each.name == group)
         self._lineup = against_opponent(env, policy_map, self._team, config)
-        self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report)
+        self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report, screens=True)
         self._told = env.keep_transcripts() if config.eval.transcripts else []
         self._transcripts: dict[int, str] = {}
         self._start = trees.clone(self._collector.state_dict())
@@ -96,6 +96,7 @@ class Evaluator:
     def __call__(self, training: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`training` is the trainer's state, which says what lessons it has reached and what returns it has seen."""
         training = training or {}
+        self._collector.screen.load_state_dict(training.get("screens", {}).get("rewards", {}))
         seed = derive_seed(self._config.seed, "evaluation actions")
         with borrowed_torch(self._collector.device, seed), borrowed_generators(seed):
             try:
@@ -104,7 +105,7 @@ class Evaluator:
                 if fault.incident.cause == ENV_ERROR:
                     raise EnvError(fault.incident.evidence.get("traceback", "") + render(fault.incident)) from None
                 raise NumericalFault(render(fault.incident), fault.incident.cause) from None
-        self._scoreboard.load_state_dict(training.get("scores", {}))
+        self._scoreboard.load_state_dict(training.get("scores", {}), with_recent=False)
         self._scoreboard.score(episodes)
         return self._summarise(episodes, unfinished)
 
@@ -142,13 +143,13 @@ class Evaluator:
         if len(self._env.teams) < 2:
             return episodes.metrics
         won = episodes.winner == self._team
-        drawn = (episodes.winner == DRAW) & ~episodes.cut  # A fault is no way out of a lost game.
+        drawn = (episodes.winner == DRAW) & ~episodes.faulty  # A fault is no way out of a lost game.
         rates = {"win_rate": won, "draw_rate": drawn, "loss_rate": ~won & ~drawn}
         return {apart(name, tuple(rates)): values for name, values in episodes.metrics.items()} | rates
 
     def _summarise(self, episodes: Episodes, unfinished: int) -> dict[str, Any]:
         returns = episodes.returns[self._group]
-        scores = _known({"return": returns, "length": episodes.length[~episodes.cut]})
+        scores = _known({"return": returns, "length": episodes.length[~episodes.faulty]})
         metrics = _known(self._metrics(episodes))
         intervals = {apart(name): interval(x, bool(np.isin(x, (0, 1)).all())) for name, x in metrics.items()}
         return {
@@ -157,7 +158,7 @@ class Evaluator:
             "metrics": {name: float(values.mean()) for name, values in metrics.items()},
             "intervals": intervals | {name: interval(values, False) for name, values in scores.items()},
             "cut_episodes": int(episodes.cut.sum()),
-            "outlying_episodes": int((~np.isfinite(returns) & ~episodes.cut).sum()),
+            "outlying_episodes": int(episodes.outlying.sum()),
             "unfinished_episodes": unfinished,
             "group": self._group,
             "greedy": self._config.eval.greedy,

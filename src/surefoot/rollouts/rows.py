@@ -22,7 +22,7 @@ def apart(name: str, ours: tuple[str, ...] = SCORES) -> str:
 
 def episode_metrics(episodes: Episodes, main_group: str) -> dict[str, float]:
     """Means over the episodes that ended in one rollout."""
-    columns = {"return": episodes.returns[main_group], "length": episodes.length[~episodes.cut]}
+    columns = {"return": episodes.returns[main_group], "length": episodes.length[~episodes.faulty]}
     columns |= {f"env/{name}": values for name, values in episodes.metrics.items()}
     if len(episodes.returns) > 1:
         columns |= {named(group, "return"): values for group, values in episodes.returns.items()}

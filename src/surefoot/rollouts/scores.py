@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.config.guard import Guard
+from surefoot.envs.batch import DRAW
 from surefoot.guard.incidents import Incident
-from surefoot.rollouts.episodes import Episodes
+from surefoot.rollouts.episodes import SUCCESS_METRICS, Episodes
 from surefoot.rollouts.levels import ABSURD, MARGIN, QUORUM, Level
 from surefoot.runtime.faults import Listener
 
@@ -35,23 +36,28 @@ class Scorer:
         if self.episodes < QUORUM:
             return ABSURD * HARMLESS_RETURN
         # The first episodes may differ too widely to agree on a level.
-        usual = self.level.size or float(np.median(np.abs(self.recent)))
+        usual = self.level.size or float(np.median(np.abs(self.recent or [0.0])))
         return max(MARGIN * usual, HARMLESS_RETURN)
 
-    def judge(self, returns: np.ndarray, cut: np.ndarray, fault_is_priced: bool) -> np.ndarray:
-        """The scores of some episodes, with NaN for those that do not count.
+    def is_beyond(self, returns: np.ndarray, faulty: np.ndarray) -> np.ndarray:
+        """Hear the returns of the episodes that are not `faulty`, and tell which of them are outliers."""
+        sound = ~faulty & np.isfinite(returns)
+        self._hear(returns[sound])
+        return sound & (np.abs(returns) > self.ceiling)
 
-        A cut episode counts as the worst recent whole one, or with what it had gathered if that is less. Without a
-        whole one it has no score, unless `guard.fault_reward` has put a price on the fault.
+    def judge(self, returns: np.ndarray, faulty: np.ndarray, stands_alone: np.ndarray) -> np.ndarray:
+        """The scores of some episodes, with NaN for those that have none.
+
+        A faulty episode counts as the worst recent whole one, or with what it had gathered if that is less. Without a
+        whole one it has no score, unless it `stands_alone` because `guard.fault_reward` has put a price on its fault.
         """
-        self._hear(returns[~cut & np.isfinite(returns)])
         ceiling = self.ceiling
         scores = np.where(np.abs(returns) <= ceiling, returns, np.nan)
-        whole = [*(each for each in self.recent if abs(each) <= ceiling), *scores[~cut & np.isfinite(scores)]]
+        whole = [*(each for each in self.recent if abs(each) <= ceiling), *scores[~faulty & np.isfinite(scores)]]
         if whole:
-            scores[cut] = np.fmin(scores[cut], min(whole))
-        elif not fault_is_priced:
-            scores[cut] = np.nan
+            scores[faulty] = np.fmin(scores[faulty], min(whole))
+        else:
+            scores[faulty & ~stands_alone] = np.nan
         return scores
 
     def _hear(self, returns: np.ndarray) -> None:
@@ -72,22 +78,36 @@ class Scoreboard:
         self._scorers: dict[str, Scorer] = defaultdict(Scorer)
 
     def score(self, episodes: Episodes) -> None:
-        """Put their scores in the place of the episodes' returns."""
-        for group, returns in episodes.returns.items() if self._settings.enabled and len(episodes) else ():
-            scorer = self._scorers[group]
-            scores = episodes.returns[group] = scorer.judge(
-                returns, episodes.cut, self._settings.fault_reward is not None
-            )
-            for value in returns[np.isnan(scores) & ~episodes.cut].tolist():
-                message = f"An episode of {group} returned {value:.3g}, far beyond all others."
-                action = f"Left it out of the scores. Such returns count once {QUORUM} episodes have had them."
-                evidence = {"field": "return", "value": value, "group": group}
-                self._report(Incident("huge-value", message, action=action, evidence=evidence), f"huge return {group}")
+        """Put their scores in the place of the episodes' returns, and take the wins from those that are outliers."""
+        if not self._settings.enabled or not len(episodes):
+            return
+        for group, returns in episodes.returns.items():
+            beyond = self._scorers[group].is_beyond(returns, episodes.faulty)
+            episodes.outlying = episodes.outlying | beyond
+            for value in returns[beyond].tolist():
+                self._tell(group, value)
+        is_priced = episodes.cut & (self._settings.fault_reward is not None)
+        for group, returns in episodes.returns.items():
+            episodes.returns[group] = self._scorers[group].judge(returns, episodes.faulty, is_priced)
+        episodes.winner[episodes.outlying] = DRAW
+        for name, values in episodes.metrics.items():
+            values[episodes.outlying] = 0.0 if name in SUCCESS_METRICS else np.nan
+
+    def _tell(self, group: str, value: float) -> None:
+        incident = Incident(
+            "huge-value",
+            f"An episode of {group} returned {value:.3g}, far beyond all others.",
+            action=f"Scored it as the worst whole one. Such returns count once {QUORUM} episodes have had them.",
+            evidence={"field": "return", "value": value, "group": group},
+        )
+        self._report(incident, f"huge return {group}")
 
     def state_dict(self) -> dict[str, Any]:
         return {group: asdict(scorer) for group, scorer in self._scorers.items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], with_recent: bool = True) -> None:
         self._scorers.clear()
         for group, scorer in copy.deepcopy(state).items():
             self._scorers[group] = Scorer(**scorer | {"level": Level(**scorer["level"])})
+            if not with_recent:
+                self._scorers[group].recent = []

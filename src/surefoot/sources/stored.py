@@ -54,7 +54,7 @@ def opened(run: Folder, settings: Mapping[str, Any], which: str | int) -> Iterat
 def trainer_state(checkpoint: Checkpoint) -> dict[str, Any]:
     """Without its tensors. It says which lessons the run had reached, and what returns it had seen."""
     state = checkpoint.record["state"]["trainer"]
-    return trees.join({key: state[key] for key in ("curriculum", "scores") if key in state}, {})
+    return trees.join({key: state[key] for key in ("curriculum", "scores", "screens") if key in state}, {})
 
 
 def policy_checkpoint(found: Checkpoint, settings: Mapping[str, Any]) -> Checkpoint:

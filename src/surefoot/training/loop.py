@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from surefoot.algorithms.schedules import Position
@@ -22,7 +21,7 @@ from surefoot.runtime.devices import borrowed_torch, require_device, set_random_
 from surefoot.runtime.faults import Reporter
 from surefoot.runtime.ranks import RankLost
 from surefoot.runtime.seeds import borrowed_generators, derive_seed, set_generators_state
-from surefoot.sources.settings import plays_as_stored
+from surefoot.sources.settings import env_record, plays_as_stored
 from surefoot.training.progress import Progress
 from surefoot.training.recorder import Callback, Recorder
 from surefoot.training.trainer import Played, Trainer
@@ -103,7 +102,7 @@ class Training:
         progress.warm_seconds += seconds * warm
         progress.episodes += len(episodes)
         progress.cut_episodes += int(episodes.cut.sum())
-        progress.outlying_episodes += int((np.isnan(returns) & ~episodes.cut).sum())
+        progress.outlying_episodes += int(episodes.outlying.sum())
         progress.finished = self.trainer.is_finished
         progress.add_returns(returns.tolist())
         progress.enter(*self.trainer.lessons)
@@ -152,6 +151,9 @@ class Training:
         set_random_state(torch.device(self.config.device), self.state["random"])
         if exact and "generators" in self.state:
             set_generators_state(self.state["generators"])
+        if self.state["env"]["env"] != env_record(self.config)["env"]:
+            self.trainer.forget_scores()
+            self.progress.forget_scores()
         restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."
         self.display.say(f"Resuming from step {step:,}.{'' if exact else restart}")
         self.state = {}

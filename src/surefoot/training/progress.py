@@ -29,7 +29,7 @@ class Progress:
     episodes: int = 0
     cut_episodes: int = 0
     outlying_episodes: int = 0
-    """Whole ones that were left out of the scores, for a return far beyond all others."""
+    """Whole ones that were scored as if cut, for a reward far beyond all others."""
     seconds: float = 0.0
     warm_steps: int = 0
     warm_seconds: float = 0.0
@@ -44,6 +44,8 @@ class Progress:
     """The `step` and the `elo` of a Game's latest match."""
     lessons_done: int = 0
     """Of the curriculum. The recent returns are all from after the last of them."""
+    env_changes: int = 0
+    """How often the run has been resumed with other env options."""
     in_last_lesson: bool = True
     wandb_id: str | None = None
 
@@ -63,6 +65,11 @@ class Progress:
     def add_returns(self, returns: list[float]) -> None:
         scored = [each for each in returns if math.isfinite(each)]
         self.recent_returns = [*self.recent_returns, *scored[-RECENT_EPISODES:]][-RECENT_EPISODES:]
+
+    def forget_scores(self) -> None:
+        """Those from other env options say nothing of these."""
+        self.recent_returns, self.evaluation = [], None
+        self.env_changes += 1
 
     def enter(self, lessons_done: int, is_last: bool) -> None:
         """Returns from an easier lesson say nothing of this one."""

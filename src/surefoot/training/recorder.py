@@ -101,7 +101,11 @@ class Recorder:
             "generators": generators_state(),
             "env": env_record(config),
         }
-        details = {"score": self._score(), "lessons_done": progress.lessons_done, "metrics_bytes": self._metrics.size}
+        details = {
+            "score": self._score(),
+            "task": [progress.env_changes, progress.lessons_done],
+            "metrics_bytes": self._metrics.size,
+        }
         details |= self._trainer.description()
         details |= self._folder.settings_record(config)
         self._saved = self._folder.checkpoints.write(progress.steps, self._trainer.weights(), state, **details)
@@ -152,6 +156,6 @@ class Recorder:
         if progress.cut_episodes:
             lines.append(f"{progress.cut_episodes:,} of {progress.episodes:,} {self._trainer.cut_words}")
         if progress.outlying_episodes:
-            count = progress.outlying_episodes
-            lines.append(f"The scores leave out {count:,} of the episodes, for a return far beyond all others.")
+            share = f"{progress.outlying_episodes:,} of {progress.episodes:,}"
+            lines.append(f"{share} episodes had a reward far beyond all others, and score as the worst whole one.")
         return "\n".join([*lines, f"Saved in {self._folder.path}"])

@@ -52,6 +52,9 @@ class Trainer(Protocol[P]):
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
         """Go on from a `state_dict` instead. Returns whether the episodes under way do too."""
 
+    def forget_scores(self) -> None:
+        """The env's options have changed, and with them perhaps the size of its rewards."""
+
     def collect(self) -> P | None:
         """None if a fault was answered before the round was through."""
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import surefoot
-from surefoot.algorithms.returns import Steps, blame
+from surefoot.algorithms.returns import Steps, decisions_to_cut
 from surefoot.envs.batch import BatchEnv, Group
 from surefoot.rollouts.scores import Scorer
 from tests.toys import metrics
@@ -78,19 +78,21 @@ def test_a_cut_episode_raises_no_score(tmp_path):
         ([-3, 5], [1, 1], False, [np.nan, np.nan]),
         ([-3, 5], [1, 1], True, [-3, 5]),
         ([-100, -13], [0, 1], True, [-100, -100]),
-        ([5, 6, 7, -1e9, 1e9], [0, 0, 0, 0, 1], False, [5, 6, 7, np.nan, 5]),
+        ([5, 6, 7, -1e9, 1e9], [0, 0, 0, 1, 1], False, [5, 6, 7, 5, 5]),
     ],
 )
 def test_a_cut_episode_counts_as_the_worst_whole_one(returns, cut, is_priced, scores):
-    np.testing.assert_array_equal(Scorer().judge(np.array(returns, float), np.array(cut, bool), is_priced), scores)
+    scorer, returns, cut = Scorer(), np.array(returns, float), np.array(cut, bool)
+    assert not scorer.is_beyond(returns, cut).any()
+    np.testing.assert_array_equal(scorer.judge(returns, cut, cut & is_priced), scores)
 
 
-def test_blame_fades_with_each_decision_and_stays_within_the_episode():
+def test_decisions_are_counted_back_from_a_cut_within_the_episode():
     def flags(*steps, length=6):
         return torch.tensor([t in steps for t in range(length)])
 
     steps = Steps(torch.zeros(6), ~flags(3, length=7), terminated=flags(0), truncated=flags(), cut=flags(4))
-    assert blame(steps, 0.5).tolist() == [0, 0.25, 0.5, 0, 1, 0]
+    assert decisions_to_cut(steps).tolist() == [0, 3, 2, 0, 1, 0]
 
 
 class Duel(BatchEnv):
@@ -117,3 +119,20 @@ def test_a_cut_game_is_a_loss_that_nobody_wins(tmp_path):
     assert row["right/elo"] == pytest.approx(1200 - 8, abs=0.5)
     rates = surefoot.evaluate(run, episodes=10)["metrics"]
     assert rates == {"win_rate": 0.5, "draw_rate": 0, "loss_rate": 0.5}
+
+
+def test_a_choice_long_before_a_fault_is_blamed(tmp_path):
+    class Overdrive(Risky):
+        def step(self, action):
+            self.time += 1
+            self.is_on = action == 1 if self.time == 1 else self.is_on
+            reward = np.nan if self.is_on and self.time == 35 else 0.5 * self.is_on + self.np_random.normal(0, 0.1)
+            return np.float32([0.5 + 0.5 * self.is_on]), reward, self.time == 40, False, {}
+
+    run = surefoot.train(Overdrive, tmp_path, steps=30_000, quiet=True)
+    assert surefoot.evaluate(run, episodes=8)["cut_episodes"] == 0
+
+
+def test_an_evaluation_without_a_whole_episode_has_no_return(tmp_path):
+    run = surefoot.train(Risky, tmp_path, steps=UPDATE, **SHORT)
+    assert surefoot.evaluate(run, episodes=4, env={"risks": [1, 1], "delay": 2})["return"] is None

@@ -85,6 +85,9 @@ class AlphaZero:
         Searcher(game, indifferent, config.search, 1)(game.start()[None])
         return slowness_notes(config, self.network.spec)
 
+    def forget_scores(self) -> None:
+        """A game's results keep their size."""
+
     def start(self) -> None:
         self.actor.restart()
 
@@ -221,12 +224,15 @@ def _episodes(games: list[Accepted], cut_lengths: list[int], resigning: bool) ->
         "resigned": column([game.record.resigned if resigning else None for game in games], np.nan),
     }
     lengths = np.array([*(len(game.record) for game in games), *cut_lengths])
-    winner, numbers = np.where(results == 0, DRAW, results < 0), np.arange(len(results))
+    numbers = np.arange(len(results))
+    cut = numbers >= len(games)
     return Episodes(
-        numbers,
-        lengths,
-        {NAME: np.where(numbers < len(games), results, np.nan)},
-        metrics,
-        winner,
-        numbers >= len(games),
+        env=numbers,
+        length=lengths,
+        returns={NAME: np.where(cut, np.nan, results)},
+        metrics=metrics,
+        winner=np.where(results == 0, DRAW, results < 0),
+        cut=cut,
+        outlying=np.zeros_like(cut),
+        number=numbers,
     )

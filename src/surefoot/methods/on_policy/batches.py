@@ -4,14 +4,21 @@ Every field is [L, U, A, ...]: U units that are shuffled, each of L steps that s
 A agents that stay together for the sake of a team's critic. Without either, L and A are 1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from surefoot.algorithms import poca
-from surefoot.algorithms.returns import Steps, blame, lambda_returns, masked_mean, running_returns, standardise
+from surefoot.algorithms.returns import (
+    Steps,
+    decisions_to_cut,
+    lambda_returns,
+    masked_mean,
+    running_returns,
+    standardise,
+)
 from surefoot.config.schema import Algorithm
 from surefoot.methods.on_policy.variants import VARIANTS
 from surefoot.policy.encoders import Observations
@@ -19,22 +26,23 @@ from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy
 from surefoot.rollouts.buffers import Outliers, Rollout
 from surefoot.rollouts.episodes import EpisodeLog
-from surefoot.rollouts.outliers import HUGE
+from surefoot.rollouts.levels import HUGE
 from surefoot.runtime.ranks import ALONE, Ranks
 
 _OBSERVATION = "observation/"
 BASELINE_SEQUENCES = 4096
 OUTLIER_REWARD = 10.0
 """The most that a reward counts in scaled units while it stays out of the scale."""
-BLAME_DECAY = 0.9
+DELAYS = (1, 2, 4, 8, 16, 32, 64, 128)
+"""Where each range of decisions before a fault begins, counted back from it."""
 
 
 @dataclass(frozen=True)
 class Batch:
     """Named fields. `mask`, `state`, `memory`, `ended` and `baseline` are there only if the policy uses them.
 
-    `reference`, `anchor_log_std` and `pull` are there while the policy is pulled toward the one that was imitated.
-    `blame` is there if faults are priced, and says how shortly before one each decision was made.
+    `anchor`, `anchor_log_std` and `pull` are there while the policy is pulled toward the one that was imitated.
+    `blame` is there if faults are priced, with each decision's range of `DELAYS` from 1, or 0 if none follows.
     """
 
     fields: dict[str, Tensor]
@@ -88,6 +96,8 @@ def _rescaled(steps: Steps, rollout: Rollout, policy: Policy, algorithm: Algorit
         counted = steps._replace(reward=reward.masked_fill(outlying, 0))
         most = parts * bound or HUGE  # The very first rewards have no usual size to go by.
         reward = reward.clamp(-most, most)
+    if (blow_ups := rollout.outliers.blow_ups) is not None:
+        reward = torch.where(blow_ups[..., None], reward.clamp(max=0), reward)
     if algorithm.normalize_rewards:
         sums = running_returns(counted, rollout.buffers.discounted[:, : reward.shape[-1]], algorithm.gamma)
         policy.reward_scaler.update(sums.view(-1, 1), steps.acting[:-1].flatten(), ranks.total)
@@ -104,6 +114,13 @@ def _without_huge_inputs(steps: Steps, outliers: Outliers) -> Steps:
             for_whom = unknown if unknown.shape == steps.cut.shape else unknown.any(-1, keepdim=True)
             steps = steps._replace(cut=steps.cut | for_whom)
     return steps
+
+
+def _blame(steps: Steps, outliers: Outliers) -> Tensor:
+    if outliers.blow_ups is not None:
+        steps = steps._replace(cut=steps.cut | outliers.blow_ups[..., None])
+    delay = decisions_to_cut(steps)
+    return sum((delay >= first for first in DELAYS), torch.zeros_like(delay))
 
 
 def _blank(fields: dict[str, Tensor], rows: Tensor) -> None:
@@ -163,7 +180,7 @@ def _group_batch(
     if (state := policy.normalise_state(rollout.state)) is not None:
         fields["state"] = state[:, :, None]
     if with_blame:
-        fields["blame"] = blame(played, BLAME_DECAY) * acting
+        fields["blame"] = _blame(played, rollout.outliers) * acting
         fields["valid"] = fields["valid"] | (fields["blame"] > 0)  # A cut decision's return is its own value.
     if rollout.outliers.inputs is not None:
         _blank(fields, rollout.outliers.inputs)
@@ -185,10 +202,11 @@ def _baseline(policy: Policy, batch: Batch) -> Tensor:
     return baseline.view_as(batch.fields["valid"])
 
 
-def _blame_in_deviations(blamed: Tensor, advantage: Tensor, valid: Tensor) -> Tensor:
+def _charges(prices: Sequence[float], blame: Tensor, advantage: Tensor, valid: Tensor) -> Tensor:
     deviation = masked_mean(advantage.square(), valid).sqrt()
     unit = torch.where(deviation > 0, deviation, 1.0)  # Where nothing else tells actions apart, faults still do.
-    return unit * (blamed - masked_mean(blamed, valid))
+    charged = advantage.new_tensor([0.0, *prices])[blame]
+    return unit * (charged - masked_mean(charged, valid))
 
 
 @torch.no_grad()
@@ -201,13 +219,13 @@ def make_batch(
     compact: bool,
     reference: Policy | None = None,
     ranks: Ranks = ALONE,
-    fault_price: float = 0.0,
+    fault_prices: Sequence[float] = (),
 ) -> Batch:
     """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from.
 
-    The decisions before a fault lose `fault_price` standard deviations of advantage.
+    The decisions before a fault lose `fault_prices`, one for each range of `DELAYS`, in deviations of the advantage.
     """
-    with_blame = fault_price > 0
+    with_blame = bool(fault_prices)
     first, *others = (
         _group_batch(rollout, log, policy, algorithm, reference, ranks, with_blame) for rollout in rollouts
     )
@@ -226,6 +244,6 @@ def make_batch(
     if algorithm.normalize_advantages:
         advantage = standardise(advantage, fields["valid"], ranks.total)
     if with_blame:
-        advantage = advantage - fault_price * _blame_in_deviations(fields["blame"], advantage, fields["valid"])
+        advantage = advantage - _charges(fault_prices, fields["blame"], advantage, fields["valid"])
     fields["advantage"] = torch.where(fields["valid"], advantage, 0.0)
     return batch

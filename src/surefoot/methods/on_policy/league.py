@@ -81,7 +81,7 @@ class League:
         if not others:
             return
         snapshot = self.opponents[others[0]]
-        for winner, cut in zip(episodes.winner.tolist(), episodes.cut.tolist(), strict=True):
+        for winner, cut in zip(episodes.winner.tolist(), episodes.faulty.tolist(), strict=True):
             theirs = snapshot["elo"] if snapshot else self.ratings[others[0]]
             if cut:  # A loss that nobody wins, or a fault would be a way out of a lost game.
                 is_itself = not snapshot and others[0] == own

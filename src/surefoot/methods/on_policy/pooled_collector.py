@@ -40,7 +40,7 @@ class PooledCollector(Collector):
     def __init__(self, env: BatchEnv, policy_map: PolicyMap, config: Config, report: Listener, ranks: Ranks) -> None:
         self._ranks, self._tell_all, self._rounds = ranks, report, 0
         self._held: list[tuple[Incident, str, int]] = []
-        super().__init__(env, policy_map, config, config.rollout_steps, self._hold)
+        super().__init__(env, policy_map, config, config.rollout_steps, self._hold, screens=True)
 
     def _hold(self, incident: Incident, key: str, steps_on: int = 0) -> None:
         self._held.append((incident, key, steps_on * self._ranks.size))
@@ -51,7 +51,7 @@ class PooledCollector(Collector):
     def collect(self, policy_map: PolicyMap) -> Experience:
         own: list[Experience] = []
 
-        def play() -> tuple[Episodes, int, int, list[Incident]]:
+        def play() -> tuple[Episodes, int, int, list[Incident], bool]:
             try:
                 own.append(Collector.collect(self, policy_map))
             finally:
@@ -59,11 +59,11 @@ class PooledCollector(Collector):
                 if self._config.ranks.cut_stragglers:
                     self._ranks.store.add(_FINISHED, 1)
             faults = [self._ranks.located(fault, [self._ranks.rank]) for fault in own[0].faults]
-            return own[0].episodes, own[0].steps, own[0].agent_steps, faults
+            return own[0].episodes, own[0].steps, own[0].agent_steps, faults, own[0].has_blow_ups
 
-        episodes, steps, agent_steps, faults = zip(*self._everywhere(play, policy_map), strict=True)
+        episodes, steps, agent_steps, faults, blow_ups = zip(*self._everywhere(play, policy_map), strict=True)
         joined = replace(own[0], episodes=Episodes.join(episodes), faults=[fault for each in faults for fault in each])
-        return replace(joined, steps=sum(steps), agent_steps=sum(agent_steps))
+        return replace(joined, steps=sum(steps), agent_steps=sum(agent_steps), has_blow_ups=any(blow_ups))
 
     def _is_late(self, t: int) -> bool:
         share, ranks = self._config.ranks.cut_stragglers, self._ranks

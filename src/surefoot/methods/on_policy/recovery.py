@@ -54,7 +54,7 @@ class Recovery(UpdateGuard):
             examine=lambda: _bad_estimate(batch, rollouts),
         )
         if metrics and has_faults:
-            metrics["fault_price"] = price.price
+            metrics["fault_price"] = max(price.prices)
             price.weigh(gain, policy, batch, self._ranks)
             price.adjust()
         return metrics

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -30,7 +30,7 @@ from surefoot.rollouts.collector import Collector, Experience
 from surefoot.rollouts.curriculum import Curriculum, LessonsDone
 from surefoot.rollouts.env_guard import BrokenEnv
 from surefoot.rollouts.evaluation import Evaluator, evaluation_env
-from surefoot.rollouts.outliers import Screen
+from surefoot.rollouts.input_screen import InputScreen
 from surefoot.rollouts.policies import build_policies, describe_policies, initialise, settings_of
 from surefoot.rollouts.rows import named
 from surefoot.rollouts.sampler import BadOutputs
@@ -79,6 +79,8 @@ class OnPolicy:
         self._take_first_weights()
 
         learning = {name: policy for name, policy in self.policies.items() if settings_of(config, name).train}
+        if resumed is None:
+            self._forget_reward_scales(learning.values())
         groups = [group for group in env.groups if group.policy in learning]
         self._require_trainable(groups)
         self.main_group = groups[0].name
@@ -101,7 +103,8 @@ class OnPolicy:
 
         self._recent = FaultRate()
         self._scoreboard = Scoreboard(config.guard, reporter)
-        self._screens = {group.name: Screen(group.name, learning[group.policy], reporter) for group in groups}
+        log = self.collector.log
+        self._screens = {each.name: InputScreen(each.name, learning[each.policy], log, reporter) for each in groups}
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps and ranks.rank == 0:
             apart = stack.enter_context(contextlib.closing(evaluation_env(config)))
@@ -115,6 +118,17 @@ class OnPolicy:
             restarts_at = resumed.step
         rank = [self._ranks.rank] if self._ranks.rank else []
         return derive_seed(self._config.seed, "training", restarts_at, *rank)
+
+    @staticmethod
+    def _forget_reward_scales(policies: Iterable[Policy]) -> None:
+        """One from another env's rewards could scale these to nothing. The next rollout gives it anew."""
+        for policy in policies:
+            policy.reward_scaler.count.zero_()
+
+    def forget_scores(self) -> None:
+        self._scoreboard.load_state_dict({})
+        self.collector.screen.load_state_dict({})
+        self._forget_reward_scales(each.learner.network for each in self.recoveries.values())
 
     def _require_trainable(self, groups: list[Group]) -> None:
         config = self._config
@@ -139,7 +153,9 @@ class OnPolicy:
     def _make_collector(self) -> Collector:
         if self._ranks.size > 1:
             return PooledCollector(self.env, self.policy_map, self._config, self._reporter, self._ranks)
-        return Collector(self.env, self.policy_map, self._config, self._config.rollout_steps, self._reporter)
+        return Collector(
+            self.env, self.policy_map, self._config, self._config.rollout_steps, self._reporter, screens=True
+        )
 
     def _take_first_weights(self) -> None:
         self._ranks.align(tensor for policy in self.policies.values() for tensor in policy.state_dict().values())
@@ -231,7 +247,7 @@ class OnPolicy:
             rollouts = [rollout for rollout in experience.rollouts if rollout.buffers.group.policy == name]
             if not rollouts:
                 continue
-            metrics |= {named(name, key): count for key, count in self._screen(rollouts, experience).items()}
+            metrics |= {named(name, key): count for key, count in self._screen(rollouts).items()}
             batch = self._batch(name, rollouts, experience, at.step)
             # Rollouts also feed the normalisers, which would change a policy that is to stay as it was imitated.
             for_normalisers = [] if self._stage == WARM_UP else rollouts
@@ -242,11 +258,12 @@ class OnPolicy:
                 metrics |= {named(name, key): value for key, value in learned.items()}
         return metrics
 
-    def _screen(self, rollouts: list[Rollout], experience: Experience) -> Counter[str]:
-        """Mark the outliers of these rollouts, and count them."""
+    def _screen(self, rollouts: list[Rollout]) -> Counter[str]:
+        """Mark the huge inputs of these rollouts, and count all their outliers."""
         counts: Counter[str] = Counter()
-        for rollout in rollouts if self._config.guard.enabled else ():
-            rollout.outliers = self._screens[rollout.buffers.group.name].examine(rollout, experience.log)
+        for rollout in rollouts:
+            if self._config.guard.enabled:
+                self._screens[rollout.buffers.group.name].examine(rollout)
             counts.update(rollout.outliers.counts)
         return counts
 
@@ -254,7 +271,8 @@ class OnPolicy:
         """The samples for a policy. This also sets its learner to the loss of the present stage."""
         recovery, warms_up = self.recoveries[name], self._stage == WARM_UP
         reference, pull = self.stages.pull(name, step) if self.stages else (None, 0.0)
-        has_price = experience.episodes.cut.any() and self._config.guard.fault_reward is None and not warms_up
+        has_faults = experience.episodes.cut.any() and self._config.guard.fault_reward is None
+        has_price = (has_faults or experience.has_blow_ups) and not warms_up
         batch = make_batch(
             rollouts,
             experience.log,
@@ -263,7 +281,7 @@ class OnPolicy:
             compact=not recovery.updater.uses_graphs,
             reference=reference,
             ranks=self._ranks,
-            fault_price=recovery.fault_price.price if has_price else 0.0,
+            fault_prices=recovery.fault_price.prices if has_price else (),
         )
         if reference is None:
             recovery.learner.use_loss(CRITIC_ONLY if warms_up else PLAIN)
@@ -297,16 +315,20 @@ class OnPolicy:
         return None if bad else episodes
 
     def screens_state(self) -> dict[str, Any]:
-        return {name: screen.state_dict() for name, screen in self._screens.items()}
+        inputs = {name: screen.state_dict() for name, screen in self._screens.items()}
+        return {"rewards": self.collector.screen.state_dict(), "inputs": inputs}
 
     def _standing(self) -> dict[str, Any]:
         """What an evaluation needs to know of the training."""
-        return {"curriculum": self.curriculum.state_dict(), "scores": self._scoreboard.state_dict()}
+        return {
+            "curriculum": self.curriculum.state_dict(),
+            "scores": self._scoreboard.state_dict(),
+            "screens": self.screens_state(),
+        }
 
     def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
         return {
             **self._standing(),
-            "screens": self.screens_state(),
             "learners": {name: recovery.state_dict() for name, recovery in self.recoveries.items()},
             "episodes": self.episodes_state() if with_episodes else None,
             "league": self.league.state_dict() if self.league else None,
@@ -323,8 +345,10 @@ class OnPolicy:
             self.stages.load_state_dict(state["phases"])
         self.curriculum.load_state_dict(state["curriculum"])
         self._scoreboard.load_state_dict(state.get("scores", {}))
-        for name in self._screens.keys() & state.get("screens", {}):
-            self._screens[name].load_state_dict(state["screens"][name])
+        screens = state.get("screens", {})
+        self.collector.screen.load_state_dict(screens.get("rewards", {}))
+        for name in self._screens.keys() & screens.get("inputs", {}):
+            self._screens[name].load_state_dict(screens["inputs"][name])
         self._recent = FaultRate(**state["recent"])
         exact = same_env and state["episodes"] is not None
         if exact:

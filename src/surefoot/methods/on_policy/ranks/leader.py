@@ -47,6 +47,7 @@ class Part:
         self._trainer, self._ranks, self._device = trainer, ranks, torch.device(device)
         self._experience: Experience | None = None
         self.prepare, self.start = trainer.prepare, trainer.start
+        self.forget_scores = trainer.forget_scores
 
     def collect(self) -> Experience | None:
         self._experience = self._trainer.collect()
@@ -111,6 +112,9 @@ class Leader:
 
     def start(self) -> None:
         self._together("start")
+
+    def forget_scores(self) -> None:
+        self._together("forget_scores")
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
         return self._together("load", state, same_env)

@@ -1,4 +1,4 @@
-"""Keeps huge finite numbers out of a group's statistics and its critic, until they prove to belong to the task."""
+"""Keeps huge finite observations out of a policy's normaliser and its critic, until they prove to be real."""
 
 import math
 from collections.abc import Callable
@@ -10,16 +10,13 @@ import torch
 from torch import Tensor
 
 from surefoot.envs.spaces import VECTOR
-from surefoot.guard.incidents import Incident
 from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND, Normaliser
 from surefoot.rollouts.buffers import Outliers, Rollout
 from surefoot.rollouts.episodes import EpisodeLog
-from surefoot.rollouts.levels import MARGIN, QUORUM, Course, Level
+from surefoot.rollouts.levels import HUGE, MARGIN, QUORUM, Level, largest, on_host, tell
 from surefoot.runtime.faults import Listener
 
-HUGE = 100.0
-"""An outlier is an incident if it is this many times the usual size, and this large itself."""
 HARMLESS_WIDENING = 0.25
 """Outliers that would add less than this share to a feature's variance are taken in like any other value."""
 RARE = 0.02
@@ -29,21 +26,6 @@ HARMLESS_INPUT = 1e3
 VALUE_JUMP = 1e3
 """A value estimate that is this many times the one before comes from a huge input."""
 FIRST_SAMPLE = 4096
-
-
-def _largest(steps: Tensor) -> float:
-    least, most = torch.aminmax(steps)
-    return max(-least.item(), most.item())
-
-
-def _host(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy().astype(np.float64)
-
-
-def _typical(sizes: np.ndarray) -> float:
-    """The median of those that are not 0, if there are enough."""
-    sizes = sizes[sizes > 0]
-    return float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) >= QUORUM else 0.0
 
 
 def _first_moments(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,19 +38,16 @@ def _first_moments(rows: Tensor) -> tuple[Tensor, Tensor]:
     return centre.to(rows.device), deviation.to(rows.device)
 
 
-class Screen:
+class InputScreen:
     """Examines each rollout of one group. While nothing is unusual, that takes one pass over its arrays."""
 
-    def __init__(self, name: str, policy: Policy, report: Listener) -> None:
-        self._name, self._policy, self._report = name, policy, report
+    def __init__(self, name: str, policy: Policy, log: EpisodeLog, report: Listener) -> None:
+        self._name, self._policy, self._log, self._report = name, policy, log, report
         self._levels: dict[str, Level] = {}
-        self._clock = 0
-        self._log: EpisodeLog
 
-    def examine(self, rollout: Rollout, log: EpisodeLog) -> Outliers:
-        policy, acting, found = self._policy, rollout.outcomes.acting[:-1], Outliers()
-        self._log = log
-        self._examine_rewards(rollout, found)
+    def examine(self, rollout: Rollout) -> None:
+        """Add to the rollout's `outliers`."""
+        policy, acting, found = self._policy, rollout.outcomes.acting[:-1], rollout.outliers
         raw = {key: steps for key, steps in rollout.observations.items() if steps.is_floating_point()}
         if policy.normaliser is not None:
             name_of = rollout.buffers.group.observation_layout.field
@@ -85,38 +64,9 @@ class Screen:
             self._examine_inputs(rollout, arrays, found)
         if masks := [mask for mask in (found.observations, found.states, found.inputs) if mask is not None]:
             found.counts["withheld_observations"] = sum(int(mask.sum()) for mask in masks)
-        self._clock += len(acting)
-        return found
-
-    def _course(self) -> Course:
-        return self._log.course(self._clock)
 
     def _level(self, name: str) -> Level:
         return self._levels.setdefault(name, Level())
-
-    def _bound(self, name: str, sizes: np.ndarray) -> float:
-        """Up to where the `sizes` [T, N] of one kind of number are trusted, having heard them."""
-        level, course = self._level(name), self._course()
-        level.size = level.size or _typical(sizes[~course.cut])
-        level.review(sizes, MARGIN * level.size, level.size, course)
-        return MARGIN * level.size
-
-    def _examine_rewards(self, rollout: Rollout, found: Outliers) -> None:
-        outcomes, level = rollout.outcomes, self._level("reward")
-        largest = _largest(outcomes.reward)
-        if rollout.buffers.team_reward is not None:
-            largest = max(largest, _largest(outcomes.team_reward))
-        if largest <= MARGIN * level.size:
-            return
-        rewards = _host(torch.cat([outcomes.reward, outcomes.team_reward[..., None]], -1))
-        bound = self._bound("reward", np.abs(rewards).max(-1))
-        if largest <= bound:
-            return
-        found.reward_bound = bound
-        found.counts["bounded_rewards"] = int((np.abs(rewards) > bound).sum())
-        if largest > HUGE * max(level.size, 1.0):
-            action = "Kept it out of the reward scale, and learned from it as if it were at the bound."
-            self._tell("The reward", rewards, np.abs(rewards), level.size, action)
 
     def _far_rows(
         self, steps: Tensor, acting: Tensor, normaliser: Normaliser, name_of: Callable[[int], str]
@@ -143,7 +93,7 @@ class Screen:
         harmful = columns[widening > HARMLESS_WIDENING * (count + len(rows)) * deviation[columns].square()]
         withheld = np.zeros(acting.shape, bool)
         for i in harmful.tolist():
-            values = _host(steps[..., i])
+            values = on_host(steps[..., i])
             withheld |= self._far_values(
                 name_of(i), values, acting.cpu().numpy(), float(centre[i]), float(deviation[i])
             )
@@ -156,7 +106,7 @@ class Screen:
         sizes = np.abs(values - centre) * acting
         if abs(centre) <= 1:  # A flag that is seldom set is no outlier.
             sizes[(values == 0) | (values == 1)] = 0
-        level, course, bound = self._level(name), self._course(), OBSERVATION_BOUND * deviation
+        level, course, bound = self._level(name), self._log.course(), OBSERVATION_BOUND * deviation
         # A feature that mostly rests at one value says all that it has to say in the other steps.
         telling = sizes * (values != np.median(values[acting]))
         level.review(sizes.max(-1), bound, deviation, course)
@@ -167,7 +117,8 @@ class Screen:
         # Numbers near 1 need no share: a feature such as exp(-distance) says most in its rare large values.
         bound = max(bound, MARGIN * min(level.size, max(float(common), 1.0)))
         if sizes.max() > max(bound, MARGIN * level.size, HUGE * max(deviation, 1.0)):
-            self._tell(name, values, sizes, deviation, "Kept it out of the normaliser.", around=centre)
+            usual = f"{centre:.3g} ± {deviation:.3g}"
+            tell(self._report, self._name, name, values, sizes, usual, "Kept it out of the normaliser.")
         return sizes > bound
 
     def _examine_inputs(self, rollout: Rollout, arrays: list[Tensor], found: Outliers) -> None:
@@ -177,33 +128,20 @@ class Screen:
         following = torch.where(rollout.outcomes.truncated, rollout.final_value, rollout.value[1:])
         jumps = following.abs() > VALUE_JUMP * (rollout.value[:-1].abs() + 1)
         found.next_values = jumps if jumps.any() else None
-        if max(map(_largest, arrays)) <= max(MARGIN * level.size, HARMLESS_INPUT):
+        if max(map(largest, arrays)) <= max(MARGIN * level.size, HARMLESS_INPUT):
             return
         each = [steps.abs().flatten(3).amax(3).expand_as(acting) for steps in arrays]
-        sizes = _host(torch.stack(each).amax(0))
-        huge = sizes > max(self._bound("inputs", sizes.max(-1)), HARMLESS_INPUT)
+        sizes = on_host(torch.stack(each).amax(0))
+        huge = sizes > max(level.bound_for(sizes.max(-1), self._log.course()), HARMLESS_INPUT)
         if huge.any():
             found.inputs = torch.as_tensor(huge, device=acting.device)
             jumps[:-1] |= found.inputs[1:]
             found.next_values = jumps
-            self._tell("The largest input", sizes, sizes, level.size, "Did not learn from that step.")
-
-    def _tell(
-        self, name: str, values: np.ndarray, sizes: np.ndarray, usual: float, action: str, around: float | None = None
-    ) -> None:
-        """Report the largest of `values` [T, N, ...]."""
-        place = np.unravel_index(sizes.argmax(), sizes.shape)
-        t, env, value = int(place[0]), int(place[1]), float(values[place])
-        normal = f"its usual size is {usual:.3g}" if around is None else f"it is usually {around:.3g} ± {usual:.3g}"
-        message = f"{name} was {value:.3g} in env {env} of {self._name}, and {normal}."
-        action += f" Such values are taken as they come once {QUORUM} episodes have had them."
-        evidence = {"field": name, "value": value, "usual": usual, "env": env, "group": self._name}
-        incident = Incident("huge-value", message, action=action, evidence=evidence)
-        self._report(incident, f"huge-value {self._name} {name.partition('[')[0]}", t * sizes.shape[1])
+            usual = f"about {level.size:.3g}"
+            tell(self._report, self._name, "largest input", sizes, sizes, usual, "Did not learn from that step.")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"clock": self._clock, "levels": [[name, asdict(level)] for name, level in self._levels.items()]}
+        return {"levels": [[name, asdict(level)] for name, level in self._levels.items()]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._clock = state["clock"]
         self._levels = {name: Level(**level) for name, level in state["levels"]}
