@@ -52,7 +52,7 @@ class Finding:
 
 
 @dataclass
-class Case:
+class Evidence:
     harm: Harm
     trail: Trail | None
     history: History = field(default_factory=History)
@@ -79,7 +79,7 @@ class Case:
     @property
     def from_env(self) -> bool:
         """An env handed it over, or it was born in one."""
-        return self.went("observation", "reward") or bool(self.birth and self.birth.spot.in_env)
+        return self.went("observation", "reward") or bool(self.birth and self.birth.site.in_env)
 
     @property
     def entered_as_data(self) -> bool:

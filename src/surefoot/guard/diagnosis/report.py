@@ -1,4 +1,4 @@
-"""Turns a Case into an Incident: the cause, the path to the harm, the evidence, and a call that can be replayed."""
+"""Turns Evidence into an Incident: the cause, the path to the harm, and a call that can be replayed."""
 
 from dataclasses import asdict
 from itertools import groupby
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from surefoot.guard.diagnosis.evidence import Case, outcome
+from surefoot.guard.diagnosis.evidence import Evidence, outcome
 from surefoot.guard.diagnosis.rules import find_cause
 from surefoot.guard.evidence.operator_names import MOVERS
 from surefoot.guard.evidence.trails import Call, Event, Trail
@@ -25,17 +25,17 @@ _ROLES = {
 }
 
 
-def build_incident(case: Case) -> Incident:
-    finding, harm = find_cause(case), case.harm
+def build_incident(evidence: Evidence) -> Incident:
+    finding, harm = find_cause(evidence), evidence.harm
     event = finding.event
-    origin = finding.origin or (event.spot.origin if event else None) or harm.origin
+    origin = finding.origin or (event.site.origin if event else None) or harm.origin
     incident = Incident(
-        finding.cause, finding.message, origin=origin, path=_path(case, None if finding.origin else event)
+        finding.cause, finding.message, origin=origin, path=_path(evidence, None if finding.origin else event)
     )
     incident.evidence = {
         "harm": {"kind": harm.kind, "what": harm.what, "loss_finite": harm.loss_finite},
-        "events": [_describe(each) for each in (case.trail.events() if case.trail else [])],
-        "history": asdict(case.history),
+        "events": [_describe(each) for each in (evidence.trail.events() if evidence.trail else [])],
+        "history": asdict(evidence.history),
     }
     if harm.refused:
         incident.evidence["refused"] = asdict(harm.refused)
@@ -49,7 +49,7 @@ def _describe(event: Event) -> dict[str, Any]:
     fields = {
         name: getattr(event, name) for name in ("operator", "kind", "backward", "dtype", "shape", "index", "count")
     }
-    origin = asdict(event.spot.origin) if event.spot.origin else None
+    origin = asdict(event.site.origin) if event.site.origin else None
     return {**fields, "origin": origin, "update": event.update, "operands": [asdict(x) for x in event.operands]}
 
 
@@ -70,15 +70,15 @@ def _encode(call: Call, tensors: dict[str, Tensor | np.ndarray]) -> dict[str, An
     return {"function": call.function, "arguments": encode(call.arguments), "keywords": keywords}
 
 
-def _path(case: Case, blamed: Event | None) -> list[str]:
+def _path(evidence: Evidence, blamed: Event | None) -> list[str]:
     """One line for each place that the number passed after the blamed one, and a last one for the harm."""
-    start = next((i + 1 for i, step in enumerate(case.steps) if blamed and step.event is blamed), 0)
+    start = next((i + 1 for i, step in enumerate(evidence.steps) if blamed and step.event is blamed), 0)
     rows = []
-    for origin, steps in groupby((step for step in case.steps[start:] if _tell(step)), lambda step: step.origin):
+    for origin, steps in groupby((step for step in evidence.steps[start:] if _tell(step)), lambda step: step.origin):
         rows.append((str(origin or ""), ", ".join(dict.fromkeys(map(_tell, steps)))))
     if len(rows) >= _MAX_PATH:
         rows[3:-2] = [("...", f"{len(rows) - 5} more places")]
-    rows.append((str(case.harm.origin or ""), case.harm.what))
+    rows.append((str(evidence.harm.origin or ""), evidence.harm.what))
     width = max(len(place) for place, _ in rows)
     return [f"{place:{width}}   {text}" for place, text in rows]
 

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from surefoot.guard import values
-from surefoot.guard.diagnosis.evidence import Case, Harm
+from surefoot.guard.diagnosis.evidence import Evidence, Harm
 from surefoot.guard.diagnosis.report import build_incident
 from surefoot.guard.evidence import frames
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.history import History
 from surefoot.guard.evidence.operator_names import operator_for
 from surefoot.guard.evidence.tracker import Applied, Tracker
@@ -69,17 +69,17 @@ class Tracer(TorchDispatchMode):
         if len(self._forward) > _MAX_NODES:
             self.forget_graph()
         if operator.linear or self._kept_numbers > _MAX_KEPT_NUMBERS:
-            kept = Applied(operator, (), {}, torch.zeros(()), Spot(frames.user_line()))
+            kept = Applied(operator, (), {}, torch.zeros(()), CallSite(frames.user_line()))
         else:
             self._kept_numbers += sum(x.numel() for x in (applied.result, *applied.inputs()) if isinstance(x, Tensor))
-            spots = self.tracker.ledger.spots
-            kept = applied.detached(spots.here(operator.name) if operator.risky else Spot(frames.user_line()))
+            call_sites = self.tracker.ledger.call_sites
+            kept = applied.detached(call_sites.here(operator.name) if operator.risky else CallSite(frames.user_line()))
         # Autograd has made this operator's node already, so its number is the one before the next.
         self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, kept)
 
     def _look_back(self, applied: Applied, kind: str, forward: Applied | None) -> None:
         tracker = self.tracker
-        applied.backward, applied.spot = True, forward.spot if forward else Spot(frames.user_line())
+        applied.backward, applied.site = True, forward.site if forward else CallSite(frames.user_line())
         bad = [part for part in applied.inputs() if part is not applied.result and values.flaw(part)]
         passed = next((trail for part in bad if (trail := tracker.tagged(part)) and trail.role == "backward"), None)
         if passed:
@@ -87,7 +87,7 @@ class Tracer(TorchDispatchMode):
         elif forward and forward.arguments:
             parent = next(filter(None, map(tracker.tagged, bad)), None)
             if bad and not parent and isinstance(bad[0], Tensor):
-                parent = tracker.trail_of(bad[0], values.flaw(bad[0]) or kind, forward.spot)
+                parent = tracker.trail_of(bad[0], values.flaw(bad[0]) or kind, forward.site)
             tracker.tag(applied.result, tracker.born_in_backward(forward, parent, applied.result, kind))
         else:
             tracker.examine(applied, kind)
@@ -115,7 +115,7 @@ def diagnose(step: Callable[[], Any], parameters: Iterable[Tensor]) -> Incident 
     )
     harm = Harm("gradient", what, None, loss_finite=not loss_kind)
     bad, kind = (tracer.loss, loss_kind) if loss_kind else gradients[0]
-    trail: Trail = tracker.tagged(bad) or tracker.ledger.note(Event.of("backward", kind, Spot(None), (), bad))
+    trail: Trail = tracker.tagged(bad) or tracker.ledger.note(Event.of("backward", kind, CallSite(None), (), bad))
     # One update has no past to compare with, so weights are measured against the usual start, which is below 1.
     peak = max((max(-low, high) for low, high in map(values.value_range, parameters) if low == low), default=0.0)
-    return build_incident(Case(harm, trail, History(weight_peak=peak, weight_growth=max(peak, 1.0))))
+    return build_incident(Evidence(harm, trail, History(weight_peak=peak, weight_growth=max(peak, 1.0))))

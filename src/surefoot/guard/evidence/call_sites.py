@@ -32,7 +32,7 @@ class Seed:
 
 
 @dataclass(frozen=True)
-class Spot:
+class CallSite:
     origin: Origin | None
     in_env: bool = False
     # For each operand, the operators that made it, closest first. Two are not torch's: "state" marks a value kept
@@ -47,12 +47,12 @@ class Spot:
     in_distribution: bool = False  # the operator is in torch.distributions, and `origin` is the line that called it
 
 
-class Spots:
+class CallSites:
     def __init__(self) -> None:
-        self._known: dict[Any, Spot] = {}
+        self._known: dict[Any, CallSite] = {}
 
-    def here(self, operator: str) -> Spot:
-        """The spot at which `operator` is running."""
+    def here(self, operator: str) -> CallSite:
+        """The call site at which `operator` is running."""
         frame, origin = frames.calling_frame(), frames.user_line()
         key = frame and (id(frame.f_code), frame.f_lasti), origin, operator
         if key not in self._known:
@@ -61,14 +61,14 @@ class Spots:
             self._known[key] = _survey(origin, frames.inside_env(), operator, term, outer)
         return self._known[key]
 
-    def returned(self, method: Any, item: int) -> Spot:
-        """The spot from which an environment's method returns the given item."""
+    def returned(self, method: Any, item: int) -> CallSite:
+        """The call site from which an environment's method returns the given item."""
         key = type(method.__self__), method.__name__, item
         if key not in self._known:
             terms = syntax.returned_by(method, item)
             origin = max((term.origin for term in terms), key=lambda o: o.line, default=frames.user_line())
             lines, seeds = _sources(terms)
-            self._known[key] = Spot(origin, True, upstream=lines, seeds=seeds)
+            self._known[key] = CallSite(origin, True, upstream=lines, seeds=seeds)
         return self._known[key]
 
 
@@ -76,9 +76,9 @@ def running(operator: str) -> Term | None:
     return syntax.running(frames.calling_frame(), lambda term: _operator(term) == operator)
 
 
-def _survey(origin: Origin | None, in_env: bool, operator: str, term: Term | None, outer: Term | None) -> Spot:
+def _survey(origin: Origin | None, in_env: bool, operator: str, term: Term | None, outer: Term | None) -> CallSite:
     if term is None:
-        return Spot(origin, in_env)
+        return CallSite(origin, in_env)
     parts = syntax.operands(term)
     if operator == "reciprocal" and _operator(term) == "div":  # how torch computes `number / tensor`
         parts = parts[1:]
@@ -87,7 +87,7 @@ def _survey(origin: Origin | None, in_env: bool, operator: str, term: Term | Non
     lines, seeds = _sources(parts + (syntax.operands(outer) if outer else []))
     divisors = [right for node in source.parents if (right := _divisor(node))]
     attributes = [value for (function, _), stores in source.stores.items() if not function for _, value, _ in stores]
-    return Spot(
+    return CallSite(
         origin,
         in_env,
         lineages=tuple(_lineage(part) for part in parts[:3]),

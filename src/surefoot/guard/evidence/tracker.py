@@ -14,7 +14,7 @@ from torch.nn import Parameter
 
 from surefoot.guard import values
 from surefoot.guard.evidence import frames
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.operator_names import WRITERS, Operator
 from surefoot.guard.evidence.trails import Call, Event, Ledger, Trail
 from surefoot.guard.values import INF, NAN, PLAIN, readable, waits
@@ -35,17 +35,17 @@ class Applied:
     arguments: Sequence[Any]
     keywords: dict[str, Any]
     result: Tensor
-    spot: Spot | None = None  # given if the operator is no longer on the stack
+    site: CallSite | None = None  # given if the operator is no longer on the stack
     backward: bool = False
 
     def inputs(self) -> Iterator[Any]:
         for part in (*self.arguments, *self.keywords.values()):
             yield from part if type(part) in (list, tuple) and part and isinstance(part[0], Tensor) else (part,)
 
-    def detached(self, spot: Spot) -> "Applied":
+    def detached(self, site: CallSite) -> "Applied":
         arguments = [_detached(part) for part in self.arguments]
         keywords = {name: _detached(part) for name, part in self.keywords.items()}
-        return Applied(self.operator, arguments, keywords, self.result.detach(), spot, self.backward)
+        return Applied(self.operator, arguments, keywords, self.result.detach(), site, self.backward)
 
 
 def _detached(value: Any) -> Any:
@@ -114,18 +114,18 @@ class Tracker:
         tag = getattr(value.untyped_storage(), self.attribute, None)
         return tag[0] if tag else None
 
-    def trail_of(self, value: Any, kind: str, spot: Spot | None = None, operator: str = "") -> Trail:
+    def trail_of(self, value: Any, kind: str, site: CallSite | None = None, operator: str = "") -> Trail:
         """The trail of a value that is known to be bad, found by its tag or else by inference."""
         trail = self.tagged(value)
         if trail is not None and (trail.kind == kind or trail.operator == "empty"):
             return trail
-        spot = spot or self.ledger.spots.here(operator)
+        site = site or self.ledger.call_sites.here(operator)
         if type(value) is Parameter and trail is None:
-            trail = self.ledger.adopt(kind, spot, value)
+            trail = self.ledger.adopt(kind, site, value)
             if trail.source.operator == "arrival" or trail.role == "unseen":
-                trail = self.ledger.note(Event.of("weight", kind, spot, (), value))
+                trail = self.ledger.note(Event.of("weight", kind, site, (), value))
         else:
-            trail = self.ledger.adopt(kind, spot, value)
+            trail = self.ledger.adopt(kind, site, value)
         if readable(value):
             self.tag(value, trail)
         return trail
@@ -155,7 +155,9 @@ class Tracker:
     def _check_later(self, applied: Applied, differentiable: bool) -> None:
         operator, result = applied.operator, applied.result
         surveyed = not operator.linear or operator.risky or operator.name in ("sub", *WRITERS)
-        kept = applied.detached(self.ledger.spots.here(operator.name) if surveyed else Spot(frames.user_line()))
+        kept = applied.detached(
+            self.ledger.call_sites.here(operator.name) if surveyed else CallSite(frames.user_line())
+        )
         suspect = self.suspects(applied) or any(type(part) is float and part - part for part in applied.inputs())
         if suspect:
             self.queue.suspects.add(id(result.untyped_storage()))
@@ -177,7 +179,7 @@ class Tracker:
     def examine(self, applied: Applied, kind: str) -> Trail | None:
         """Find out why a result is bad, and tag it: the number was born here, turned into NaN here, or passed on."""
         operator, ledger = applied.operator, self.ledger
-        origin = applied.spot.origin if applied.spot else frames.user_line()
+        origin = applied.site.origin if applied.site else frames.user_line()
         role = "backward" if applied.backward else ""
         parent, culprit = self._parent(applied, kind)
         if parent and self._enters_layer(applied, culprit):
@@ -213,14 +215,14 @@ class Tracker:
     def trail_of_input(self, applied: Applied, value: Any, kind: str) -> Trail:
         name = applied.operator.name
         if isinstance(value, Tensor):
-            return self.trail_of(value, kind, applied.spot, name)
-        spot = applied.spot or self.ledger.spots.here(name)
-        seed = next((seed for seed in spot.seeds if seed.direct and seed.kind == kind), None)
+            return self.trail_of(value, kind, applied.site, name)
+        site = applied.site or self.ledger.call_sites.here(name)
+        seed = next((seed for seed in site.seeds if seed.direct and seed.kind == kind), None)
         if isinstance(value, np.ndarray | list | tuple) or not (seed or name in WRITERS - {"assign"}):
-            return self.ledger.adopt(kind, spot, value)
+            return self.ledger.adopt(kind, site, value)
         fills = kind == NAN and (name in ("full", "fill") or (seed is not None and seed.operator == "fill"))
         what = "fill" if fills else "constant"
-        return self.ledger.record(None, what, spot.origin, kind, lambda: Event.of(what, kind, spot, [value]))
+        return self.ledger.record(None, what, site.origin, kind, lambda: Event.of(what, kind, site, [value]))
 
     def _enters_layer(self, applied: Applied, culprit: Any) -> bool:
         if applied.backward or not isinstance(culprit, Tensor) or culprit.requires_grad:
@@ -236,8 +238,8 @@ class Tracker:
         if operator.name not in ("add", "sub", "mul", "div", "pow", "atan2", "xlogy"):
             inputs = [part for part in inputs if isinstance(part, Tensor | np.ndarray)]  # the rest are options
         inputs = [] if operator.name == "empty" else inputs[::-1] if operator.swapped else inputs
-        spot = applied.spot or self.ledger.spots.here(operator.name)
-        event = Event.of(operator.name, kind, spot, inputs, applied.result)
+        site = applied.site or self.ledger.call_sites.here(operator.name)
+        event = Event.of(operator.name, kind, site, inputs, applied.result)
         event.backward = applied.backward
         overwritten = operator.in_place and applied.arguments[0] is applied.result
         if operator.name != "empty" and not overwritten:
@@ -255,7 +257,7 @@ class Tracker:
         """Hook this operator's node, to see whether it makes a bad gradient out of a sound one."""
         node = (applied.result if result is None else result).grad_fn
         # The hook holds detached tensors, and only until it fires: it must not keep the graph, or its memory, alive.
-        forward = [applied.detached(applied.spot or self.ledger.spots.here(applied.operator.name))]
+        forward = [applied.detached(applied.site or self.ledger.call_sites.here(applied.operator.name))]
 
         def hook(outgoing: tuple[Tensor | None, ...], incoming: tuple[Tensor | None, ...]) -> None:
             if not forward:
@@ -277,13 +279,13 @@ class Tracker:
 
     def born_in_backward(self, forward: Applied, parent: Trail | None, gradient: Tensor, kind: str) -> Trail:
         parent = self.tagged(forward.result) or parent or self._tagged_input(forward)
-        name, origin = forward.operator.name, forward.spot.origin if forward.spot else None
+        name, origin = forward.operator.name, forward.site.origin if forward.site else None
         if parent and parent.kind == NAN:
             return self.ledger.step(parent, name, origin, NAN, "backward")
 
         def event() -> Event:
             made = self._event(
-                Applied(forward.operator, forward.arguments, forward.keywords, gradient, forward.spot), kind
+                Applied(forward.operator, forward.arguments, forward.keywords, gradient, forward.site), kind
             )
             made.backward = True
             return made

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from surefoot.guard import values
-from surefoot.guard.evidence.call_sites import Spot, Spots, autograd_lineage
+from surefoot.guard.evidence.call_sites import CallSite, CallSites, autograd_lineage
 from surefoot.guard.incidents import Origin
 from surefoot.guard.values import INF, NAN
 
@@ -107,7 +107,7 @@ class Event:
 
     operator: str
     kind: str
-    spot: Spot
+    site: CallSite
     operands: list[Operand] = field(default_factory=list)
     backward: bool = False
     dtype: str = ""
@@ -120,15 +120,15 @@ class Event:
     update: int = 0
 
     @classmethod
-    def of(cls, operator: str, kind: str, spot: Spot, inputs: Sequence[Any], result: Any = None) -> "Event":
-        event = cls(operator, kind, spot, dtype=values.dtype_name(result))
+    def of(cls, operator: str, kind: str, site: CallSite, inputs: Sequence[Any], result: Any = None) -> "Event":
+        event = cls(operator, kind, site, dtype=values.dtype_name(result))
         bad = None
         if isinstance(result, Tensor | np.ndarray):
             event.shape = tuple(result.shape)
             event.index, event.count = values.first_flaw(result)
             event.result = f"{result[event.index].item()}".replace("nan", NAN) if event.count else ""
             bad = event.shape, event.index
-        lineages = [*spot.lineages, (), (), ()]
+        lineages = [*site.lineages, (), (), ()]
         described = (describe(value, lineage, bad) for value, lineage in zip(inputs[:3], lineages, strict=False))
         event.operands = [operand for operand in described if operand]
         return event
@@ -154,7 +154,7 @@ class Event:
     def deliberate(self) -> bool:
         """An infinity that was written out, or made as the log of a mask."""
         logged_mask = self.operator == "log" and any(x.is_mask and not x.learned for x in self.operands)
-        logged_mask = logged_mask and not self.operands[0].made_by("softmax", "sigmoid", "div") and not self.spot.in_env
+        logged_mask = logged_mask and not self.operands[0].made_by("softmax", "sigmoid", "div") and not self.site.in_env
         return self.kind == INF and (self.operator == "constant" or logged_mask)
 
 
@@ -198,7 +198,7 @@ class Ledger:
     """Every trail so far. It also finds the trail of a bad number that turns up without one."""
 
     def __init__(self) -> None:
-        self.spots = Spots()
+        self.call_sites = CallSites()
         self.update = 0  # optimiser steps so far
         self.clock = 0
         self.on_event: Callable[[Trail], None] = lambda trail: None
@@ -246,27 +246,29 @@ class Ledger:
         return trail
 
     def note(self, event: Event, parent: Trail | None = None, role: str = "") -> Trail:
-        return self.record(parent, event.operator, event.spot.origin, event.kind, lambda: event, role)
+        return self.record(parent, event.operator, event.site.origin, event.kind, lambda: event, role)
 
-    def adopt(self, kind: str, spot: Spot, value: Any = None, since: int | None = None) -> Trail:
+    def adopt(self, kind: str, site: CallSite, value: Any = None, since: int | None = None) -> Trail:
         """The trail of a bad number that came by a way no hook sees: NumPy, plain Python, indexing, compiled code.
 
         In order of strength: a birth since the clock read `since` (when an env was called); a number that an env
-        handed over or whose birth feeds this spot; a constant or an unwritten buffer that feeds it; the latest birth
+        handed over or whose birth feeds this site; a constant or an unwritten buffer that feeds it; the latest birth
         that is not a habit. Failing all those, the number counts as born here.
         """
-        ranked = sorted(self._candidates(kind, spot, since), key=lambda pair: pair[0], reverse=True)
-        seeds = [seed for seed in spot.seeds if seed.kind == kind or seed.operator == "empty"]
+        ranked = sorted(self._candidates(kind, site, since), key=lambda pair: pair[0], reverse=True)
+        seeds = [seed for seed in site.seeds if seed.kind == kind or seed.operator == "empty"]
         seed = min(seeds, key=lambda seed: seed.operator == "empty", default=None)
         if ranked:
             (connected, _, fresh, alike, _), best = ranked[0]
             if (connected and (alike or not seed)) or ((fresh or (alike and best.masks)) and not seed):
                 return self.step(best, "", None, best.kind, "" if connected else "unseen")
         if seed and seed.operator in ("sub", "div", "mul"):
-            source = next(seed for seed in spot.seeds if seed.kind == INF)
-            infinity = self.note(Event("constant", INF, Spot(source.origin, spot.in_env)))
-            return self.note(Event(seed.operator, NAN, Spot(seed.origin, spot.in_env), detail="plain Python"), infinity)
-        operator, place = (seed.operator, Spot(seed.origin, spot.in_env)) if seed else ("arrival", spot)
+            source = next(seed for seed in site.seeds if seed.kind == INF)
+            infinity = self.note(Event("constant", INF, CallSite(source.origin, site.in_env)))
+            return self.note(
+                Event(seed.operator, NAN, CallSite(seed.origin, site.in_env), detail="plain Python"), infinity
+            )
+        operator, place = (seed.operator, CallSite(seed.origin, site.in_env)) if seed else ("arrival", site)
 
         def event() -> Event:
             born = Event.of(operator, kind, place, (), value)
@@ -280,14 +282,14 @@ class Ledger:
         recent = (tip for tip in self._tips.values() if tip.source.event and tip.source.event.update >= self.update - 1)
         return max((tip for tip in recent if tip.unexpected), key=lambda tip: tip.seen, default=None)
 
-    def _candidates(self, kind: str, spot: Spot, since: int | None) -> Iterator[tuple[tuple[Any, ...], Trail]]:
+    def _candidates(self, kind: str, site: CallSite, since: int | None) -> Iterator[tuple[tuple[Any, ...], Trail]]:
         for source, tip in list(self._tips.items()):
             if tip.source is not source or (kind == INF and tip.kind == NAN):
                 continue
             steps = tip.steps()
             during = since is not None and source.seen > since
             handed = since is None and any(step.role in ("observation", "reward") for step in steps)
-            feeds = any(step.event and step.origin in spot.upstream for step in steps)
+            feeds = any(step.event and step.origin in site.upstream for step in steps)
             known = steps[0].operator != "arrival"
             fresh = tip.unexpected
             connected = during or handed or feeds

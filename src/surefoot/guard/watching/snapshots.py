@@ -60,7 +60,7 @@ class Snapshot:
         live = self.parameters + [part for part in chain(*map(dict.values, states)) if type(part) is Tensor]
         same = bool(self._views) and len(live) == len(self._live) and list(map(_address, live)) == self._addresses
         block = b"".join(self._views) if same else b""
-        if not same or block[3 : self._weight_bytes : 4].translate(None, self._usual):  # see glance.py
+        if not same or block[3 : self._weight_bytes : 4].translate(None, self._usual):  # see evidence/fast_check.py
             if not math.isfinite(largest := peak(self.parameters)):
                 return largest
             top = min(struct.pack("<f", min(largest, 1e37))[3], 0x7E)

@@ -11,19 +11,19 @@ from torch import Tensor
 from surefoot.guard import values
 from surefoot.guard.diagnosis.evidence import number
 from surefoot.guard.evidence import frames
-from surefoot.guard.evidence.call_sites import Spots
+from surefoot.guard.evidence.call_sites import CallSites
 from surefoot.guard.incidents import Incident, Origin
 from surefoot.guard.trends import Collapse, Growth
 
 if TYPE_CHECKING:
-    from surefoot.guard.watching.hooks.updates import Learner
+    from surefoot.guard.watching.hooks.updates import OptimiserState
 
 _EPISODES_PER_READING = 5
 
 
 class Symptoms:
-    def __init__(self, spots: Spots, warn: Callable[[Incident], None]) -> None:
-        self._spots, self._warn = spots, warn
+    def __init__(self, call_sites: CallSites, warn: Callable[[Incident], None]) -> None:
+        self._call_sites, self._warn = call_sites, warn
         self._growth: dict[tuple[int, str], Growth] = {}
         self._collapse = Collapse()
         self._entropies: list[float] = []
@@ -31,9 +31,9 @@ class Symptoms:
         self._examined: set[Origin | None] = set()
         self._squares: dict[tuple[int, ...], Incident] = {}  # made by broadcasting, and not yet seen in a loss
 
-    def stepped(self, learner: "Learner", weight_peak: float) -> None:
-        for name, value in (("largest weight", weight_peak), ("gradient", learner.gradient_peak)):
-            growth = self._growth.get((id(learner), name)) or self._growth.setdefault((id(learner), name), Growth())
+    def stepped(self, state: "OptimiserState", weight_peak: float) -> None:
+        for name, value in (("largest weight", weight_peak), ("gradient", state.gradient_peak)):
+            growth = self._growth.get((id(state), name)) or self._growth.setdefault((id(state), name), Growth())
             if (value > 1 or growth.baseline != 1) and (factor := growth.update(value)):
                 message = f"The {name} has grown {number(factor)} times, to {number(value)}."
                 self._warn(Incident("runaway-growth", message, origin=frames.user_line()))
@@ -65,9 +65,9 @@ class Symptoms:
         if shapes != {(size,), (size, 1)} or (origin := frames.user_line()) in self._examined:
             return
         self._examined.add(origin)
-        spot = self._spots.here("broadcast")
-        # A table of all pairs is meant if an axis was added on the spot, or if a tensor meets itself.
-        if "unsqueeze" in spot.statement or first.untyped_storage() is second.untyped_storage():
+        site = self._call_sites.here("broadcast")
+        # A table of all pairs is meant if an axis was added in that statement, or if a tensor meets itself.
+        if "unsqueeze" in site.statement or first.untyped_storage() is second.untyped_storage():
             return
         message = f"A [{size}, 1] tensor met a [{size}] one and made [{size}, {size}], on its way to the loss."
         self._squares[size, size] = Incident("loss-broadcast", message, origin=origin)

@@ -19,7 +19,7 @@ from torch import Tensor
 from surefoot.errors import UsageError
 from surefoot.guard import values
 from surefoot.guard.credentials import masked_text
-from surefoot.guard.diagnosis.evidence import Case, Harm, account
+from surefoot.guard.diagnosis.evidence import Evidence, Harm, account
 from surefoot.guard.diagnosis.report import build_incident
 from surefoot.guard.diagnosis.trace import Tracer
 from surefoot.guard.evidence import frames
@@ -65,7 +65,7 @@ class Watcher:
         self.warnings: list[Incident] = []
         self.recoveries = 0
         self.patches, self.history, self.tracker = Patches(), History(), Tracker(Ledger())
-        self.symptoms = Symptoms(self.tracker.ledger.spots, self._warn)
+        self.symptoms = Symptoms(self.tracker.ledger.call_sites, self._warn)
         self.operators, self.samplers = OperatorHooks(self), SamplerHooks(self)
         self.updates, self.workers = UpdateHooks(self), WorkerHooks(self)
         self._tracer = Tracer(self.tracker, self._shield_unless_busy) if options.trace else None
@@ -144,11 +144,11 @@ class Watcher:
     def harm(self, harm: Harm, trail: Trail | None, recover: Callable[[], str] | None = None) -> None:
         """Stop the program; or, if it asked for that and there is a way, call `recover` and return."""
         if self.stopped is None:
-            case = self._case(harm, trail)
+            evidence = self._evidence(harm, trail)
             if recover and self.recovers and self.recoveries < self.options.max_recoveries:
-                self._record_recovery(case, recover())
+                self._record_recovery(evidence, recover())
                 return
-            self._record_stop(case, spent=bool(recover and self.recovers))
+            self._record_stop(evidence, spent=bool(recover and self.recovers))
         self.raise_if_stopped()
 
     def stop_for(self, found: Found | None) -> None:
@@ -162,7 +162,7 @@ class Watcher:
     def stop_if_uncaught(self, error: BaseException, found: Found | None) -> None:
         """Leave the evidence on the error. It counts only if `conclude` gets to see it."""
         if found:
-            setattr(error, _REFUSAL, _Refusal(self._case(*found)))
+            setattr(error, _REFUSAL, _Refusal(self._evidence(*found)))
 
     def raise_if_stopped(self) -> None:
         """Again and again, in case the program swallows it, or the harm was found in another thread."""
@@ -175,7 +175,7 @@ class Watcher:
         while self.stopped is None and error is not None and id(error) not in seen:
             seen.add(id(error))
             if refusal := getattr(error, _REFUSAL, None):
-                self.shield(self._record_stop, refusal.case)
+                self.shield(self._record_stop, refusal.evidence)
             error = error.__cause__ or error.__context__
         if self.stopped is None and not seen:
             try:
@@ -192,7 +192,7 @@ class Watcher:
     def conclude_thread(self, error: BaseException | None) -> bool:
         """A thread has died of this error. Returns whether that was for an incident."""
         if self.stopped is None and (refusal := getattr(error, _REFUSAL, None)):
-            self.shield(self._record_stop, refusal.case)
+            self.shield(self._record_stop, refusal.evidence)
             return True
         return isinstance(error, Stop)
 
@@ -200,7 +200,7 @@ class Watcher:
         """After the program's own error, which may be its own test for NaN: say where the latest one came from."""
         if trail := self.tracker.ledger.latest():
             birth = trail.events()[0]
-            self.say(f"note: shortly before that, a number went bad at {birth.spot.origin}. {account(birth)}")
+            self.say(f"note: shortly before that, a number went bad at {birth.site.origin}. {account(birth)}")
 
     def run_worker(self, run: Callable[[], None]) -> None:
         try:
@@ -210,21 +210,21 @@ class Watcher:
                 raise
             sys.exit(3)
 
-    def _case(self, harm: Harm, trail: Trail | None) -> Case:
-        return Case(harm, trail, History(**vars(self.history)), self.tracker.ledger.update)
+    def _evidence(self, harm: Harm, trail: Trail | None) -> Evidence:
+        return Evidence(harm, trail, History(**vars(self.history)), self.tracker.ledger.update)
 
-    def _incident(self, case: Case) -> Incident:
-        incident = build_incident(case)
+    def _incident(self, evidence: Evidence) -> Incident:
+        incident = build_incident(evidence)
         rank = f" on rank {os.environ['RANK']}" if "RANK" in os.environ else ""
-        incident.when = (f"after update {case.update:,}" if case.update else "before the first update") + rank
+        incident.when = (f"after update {evidence.update:,}" if evidence.update else "before the first update") + rank
         return incident
 
-    def _record_stop(self, case: Case, spent: bool = False) -> None:
-        incident = self._incident(case)
-        if incident.cause == "unknown" and case.harm.loss_finite and _has_other_ranks():
+    def _record_stop(self, evidence: Evidence, spent: bool = False) -> None:
+        incident = self._incident(evidence)
+        if incident.cause == "unknown" and evidence.harm.loss_finite and _has_other_ranks():
             incident.message += " Gradients are averaged over ranks, so look first at the other ranks' incidents."
             time.sleep(_OTHER_RANKS_SECONDS)
-        state = sound_state(self.updates.parameters(), list(self.updates.learners))
+        state = sound_state(self.updates.parameters(), list(self.updates.states))
         incident.action = f"Stopped, after {self.recoveries} recoveries." if spent else "Stopped."
         if state:
             incident.action += f" The last sound weights and optimiser state are in {SOUND_STATE}."
@@ -234,19 +234,19 @@ class Watcher:
         if threading.current_thread() is not threading.main_thread():
             self.say("that was in a thread; the main thread stops at its next update.")
 
-    def _record_recovery(self, case: Case, done: str) -> None:
+    def _record_recovery(self, evidence: Evidence, done: str) -> None:
         self.recoveries += 1
-        key = case.harm.kind, case.trail and case.trail.source
+        key = evidence.harm.kind, evidence.trail and evidence.trail.source
         first = key not in self._recovered
         if first:
-            incident = self._incident(case)
+            incident = self._incident(evidence)
             incident.action = f"{done} and went on."
             incident.evidence["recovered_after_updates"] = []
             self._recovered[key] = incident, f"recovery {len(self._recovered)}"
         incident, name = self._recovered[key]
-        incident.evidence["recovered_after_updates"].append(case.update)
+        incident.evidence["recovered_after_updates"].append(evidence.update)
         if first:
-            self._store(incident, name, sound_state(self.updates.parameters(), list(self.updates.learners)))
+            self._store(incident, name, sound_state(self.updates.parameters(), list(self.updates.states)))
             incident.tensors = {}
         else:
             self._log.record(incident, name)
@@ -274,7 +274,7 @@ class Watcher:
 
 @dataclass
 class _Refusal:
-    case: Case
+    evidence: Evidence
 
     def __reduce__(self) -> Any:
         return bool, ()  # the error may be sent to another process; its evidence stays here

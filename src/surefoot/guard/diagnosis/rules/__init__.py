@@ -1,14 +1,14 @@
-"""From evidence to cause. A rule is a function of a Case, and the first that finds something wins.
+"""From evidence to cause. A rule is a function of the Evidence, and the first that finds something wins.
 
 To add a cause, describe it in causes.py, write its rule, and list that above the rules that it should outrank.
 """
 
 from collections.abc import Callable
 
-from surefoot.guard.diagnosis.evidence import Case, Finding, account, number
+from surefoot.guard.diagnosis.evidence import Evidence, Finding, account, number
 from surefoot.guard.diagnosis.rules import data, magnitudes, memory, probabilities, singularities
 
-RULES: tuple[Callable[[Case], Finding | None], ...] = (
+RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
     memory.poisoned_checkpoint,
     memory.transient_corruption,
     memory.unwritten_memory,
@@ -32,21 +32,21 @@ RULES: tuple[Callable[[Case], Finding | None], ...] = (
 )
 
 
-def find_cause(case: Case) -> Finding:
-    return next(filter(None, (rule(case) for rule in RULES)), None) or _unknown(case)
+def find_cause(evidence: Evidence) -> Finding:
+    return next(filter(None, (rule(evidence) for rule in RULES)), None) or _unknown(evidence)
 
 
-def _unknown(case: Case) -> Finding:
-    refused, history = case.harm.refused, case.history
-    seen = [account(event) for event in (case.birth, case.turn) if event]
+def _unknown(evidence: Evidence) -> Finding:
+    refused, history = evidence.harm.refused, evidence.history
+    seen = [account(event) for event in (evidence.birth, evidence.turn) if event]
     if refused and not seen:
         seen = [f"The {refused.role} ranges from {number(refused.operand.low)} to {number(refused.operand.high)}."]
         seen += [f"Its sum misses 1 by {number(refused.sum_error)}."] if refused.role == "probs" else []
     excluded = {
         f"divergence (the largest weight is {number(history.weight_peak)})": history.weight_peak and not history.grown,
         "half-precision (no float16 was seen)": not history.float16,
-        "a bad value from the environment": history.action_peak is not None and not case.from_env,
-        "a bad loss": case.harm.loss_finite,
+        "a bad value from the environment": history.action_peak is not None and not evidence.from_env,
+        "a bad loss": evidence.harm.loss_finite,
     }
     ruled_out = "; ".join(text for text, holds in excluded.items() if holds) or "nothing"
-    return Finding("unknown", f"{' '.join(seen)} No known cause fits. Ruled out: {ruled_out}.".strip(), case.birth)
+    return Finding("unknown", f"{' '.join(seen)} No known cause fits. Ruled out: {ruled_out}.".strip(), evidence.birth)

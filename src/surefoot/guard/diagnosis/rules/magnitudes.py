@@ -1,6 +1,6 @@
 """Causes in which a number leaves the range of its type. What had been growing beforehand tells them apart."""
 
-from surefoot.guard.diagnosis.evidence import Case, Finding, account, number
+from surefoot.guard.diagnosis.evidence import Evidence, Finding, account, number
 from surefoot.guard.evidence.history import ScaleFault
 from surefoot.guard.evidence.trails import Event
 from surefoot.guard.values import INF, NAN
@@ -10,8 +10,8 @@ _TOO_LARGE_TO_SQUARE = 1e17  # with a margin, since what is squared is the scale
 _UNSEEN = ("arrival", "backward", "weight")  # births at no known operator
 
 
-def half_precision(case: Case) -> Finding | None:
-    birth = case.birth
+def half_precision(evidence: Evidence) -> Finding | None:
+    birth = evidence.birth
     if not birth or birth.dtype != "float16" or birth.operator in ("constant", "fill"):
         return None
     divisor = birth.zero_divisor
@@ -28,43 +28,45 @@ def half_precision(case: Case) -> Finding | None:
     return Finding("half-precision", f"{account(birth)} {why}", birth)
 
 
-def bad_scale(case: Case) -> Finding | None:
-    birth, refused, fault = case.birth, case.harm.refused, case.history.scale_fault
+def bad_scale(evidence: Evidence) -> Finding | None:
+    birth, refused, fault = evidence.birth, evidence.harm.refused, evidence.history.scale_fault
     if refused and refused.role == "scale" and not birth:
-        origin = fault.origin if fault and fault.update == case.update else None
+        origin = fault.origin if fault and fault.update == evidence.update else None
         return Finding("bad-scale", f"A distribution's scale is {number(refused.operand.low)}.", origin=origin)
     if not birth or birth.operator in ("constant", "fill", "arrival"):
         return None
-    if _is_the_scale(birth, case):
+    if _is_the_scale(birth, evidence):
         return Finding("bad-scale", f"A distribution's scale is not finite. {account(birth)}", birth)
-    if fault and fault.update >= birth.update - 1 and (size := _explains(fault, birth, case)) is not None:
-        handed_over = fault.origin if birth.spot.in_distribution or birth.spot.in_env else None
+    if fault and fault.update >= birth.update - 1 and (size := _explains(fault, birth, evidence)) is not None:
+        handed_over = fault.origin if birth.site.in_distribution or birth.site.in_env else None
         return Finding("bad-scale", f"A distribution's scale is {number(size)}. {account(birth)}", birth, handed_over)
     if _in_gaussian_density(birth):
         return Finding("bad-scale", f"The scale in a Gaussian density is out of range. {account(birth)}", birth)
     return None
 
 
-def _is_the_scale(birth: Event, case: Case) -> bool:
+def _is_the_scale(birth: Event, evidence: Evidence) -> bool:
     """The bad number was born in the last steps of computing a scale, not in the network before them."""
-    roles = [step.role for step in case.steps]
-    if "scale" not in roles or any(step.operator in ("linear", "env") for step in case.steps[: roles.index("scale")]):
+    roles = [step.role for step in evidence.steps]
+    if "scale" not in roles or any(
+        step.operator in ("linear", "env") for step in evidence.steps[: roles.index("scale")]
+    ):
         return False
-    return birth.operator == "exp" or (birth.operator == "sqrt" and not birth.spot.divides)
+    return birth.operator == "exp" or (birth.operator == "sqrt" and not birth.site.divides)
 
 
-def _explains(fault: ScaleFault, birth: Event, case: Case) -> float | None:
+def _explains(fault: ScaleFault, birth: Event, evidence: Evidence) -> float | None:
     """The value of the scale, if it is out of range in a way that leads to this birth."""
-    if fault.high > _TOO_LARGE_TO_SQUARE and (case.overflowed or birth.operator == "exp"):
+    if fault.high > _TOO_LARGE_TO_SQUARE and (evidence.overflowed or birth.operator == "exp"):
         return fault.high
     negative = fault.low < 0 and birth.operator in ("log", "sqrt") and birth.kind == NAN
     vanished = 0 <= fault.low < 1e-9 and birth.operator in ("log", "div", "reciprocal", "pow", "square", "mul")
-    return fault.low if (negative or vanished) and not birth.spot.in_env else None
+    return fault.low if (negative or vanished) and not birth.site.in_env else None
 
 
 def _in_gaussian_density(event: Event) -> bool:
     """(x - mean)^2 / variance, written by hand, with a learned variance that is out of range."""
-    if not event.operands or event.spot.in_env or not {"sub", "square", "div"} <= event.spot.statement:
+    if not event.operands or event.site.in_env or not {"sub", "square", "div"} <= event.site.statement:
         return False
     operand = event.zero_divisor or event.operands[0]
     others = ("std", "var", "sum", "mean", "tanh", "1-x", "softmax", "sigmoid")
@@ -73,20 +75,22 @@ def _in_gaussian_density(event: Event) -> bool:
     if event.zero_divisor or event.operator == "log":
         return operand.learned
     if event.operator == "exp":
-        return event.spot.divides
+        return event.site.divides
     return event.operator in ("pow", "square") and operand.made_by("exp", "sub") == "exp"
 
 
-def unbounded_action(case: Case) -> Finding | None:
-    birth, history, turn = case.birth, case.history, case.turn
+def unbounded_action(evidence: Evidence) -> Finding | None:
+    birth, history, turn = evidence.birth, evidence.history, evidence.turn
     if not birth or history.grown:
         return None
     blamed, given = birth, birth.operator in ("arrival", "constant")
     # An infinite bound is no fault until arithmetic with it makes an action.
-    from_bounds = given and (case.harm.kind == "action" or (birth.kind == INF and turn and not case.entered_as_data))
-    if history.runaway_action and (case.overflowed or birth.operator in ("exp", *_UNSEEN)):
+    from_bounds = given and (
+        evidence.harm.kind == "action" or (birth.kind == INF and turn and not evidence.entered_as_data)
+    )
+    if history.runaway_action and (evidence.overflowed or birth.operator in ("exp", *_UNSEEN)):
         why = f"Actions grew to {number(history.runaway_action)}; the largest weight is {number(history.weight_peak)}."
-    elif history.action_space_unbounded and (case.overflowed or from_bounds):
+    elif history.action_space_unbounded and (evidence.overflowed or from_bounds):
         why = f"The action space reaches {number(history.action_bound)}, which is no usable bound."
         blamed = turn if turn and given else birth
     elif (
@@ -100,9 +104,14 @@ def unbounded_action(case: Case) -> Finding | None:
     return Finding("unbounded-action", f"{why} {account(blamed)}", blamed)
 
 
-def exp_overflow(case: Case) -> Finding | None:
-    birth = case.birth
-    if not birth or birth.operator not in ("exp", "sinh", "cosh") or case.from_env or case.history.weight_growth > 3000:
+def exp_overflow(evidence: Evidence) -> Finding | None:
+    birth = evidence.birth
+    if (
+        not birth
+        or birth.operator not in ("exp", "sinh", "cosh")
+        or evidence.from_env
+        or evidence.history.weight_growth > 3000
+    ):
         return None
     limit = "709.8" if birth.dtype == "float64" else "88.7"
     return Finding(
@@ -110,11 +119,11 @@ def exp_overflow(case: Case) -> Finding | None:
     )
 
 
-def divergence(case: Case) -> Finding | None:
-    birth, history = case.birth, case.history
+def divergence(evidence: Evidence) -> Finding | None:
+    birth, history = evidence.birth, evidence.history
     if not birth or not history.grown:
         return None
-    if case.overflowed or (birth.operator in ("exp", "step", *_UNSEEN) and not case.from_env):
+    if evidence.overflowed or (birth.operator in ("exp", "step", *_UNSEEN) and not evidence.from_env):
         why = f"The largest weight has grown to {number(history.weight_peak)}."
         return Finding("divergence", f"{why} {account(birth)}", birth)
     return None

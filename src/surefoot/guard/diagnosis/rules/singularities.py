@@ -1,15 +1,15 @@
 """Causes in which ordinary numbers land on the one point where an operator, or its derivative, has no value."""
 
-from surefoot.guard.diagnosis.evidence import Case, Finding, account, number
+from surefoot.guard.diagnosis.evidence import Evidence, Finding, account, number
 from surefoot.guard.evidence.trails import Event
 from surefoot.guard.values import NAN
 
 
-def squash_saturation(case: Case) -> Finding | None:
-    birth, refused = case.birth, case.harm.refused
+def squash_saturation(evidence: Evidence) -> Finding | None:
+    birth, refused = evidence.birth, evidence.harm.refused
     if refused and refused.squashed and not birth:
         return Finding("squash-saturation", f"An action of size {number(refused.operand.peak)} is beyond tanh's range.")
-    if birth and (birth.operator == "atanh" or (_undoes_tanh(birth) and not case.from_env)):
+    if birth and (birth.operator == "atanh" or (_undoes_tanh(birth) and not evidence.from_env)):
         return Finding("squash-saturation", f"A squashed action is at or beyond +-1. {account(birth)}", birth)
     return None
 
@@ -18,7 +18,7 @@ def _undoes_tanh(event: Event) -> bool:
     """log(1 - a^2), or atanh written by hand."""
     if event.operator not in ("log", "log1p", "div") or not event.operands:
         return False
-    operand, statement = event.zero_divisor or event.operands[0], event.spot.statement
+    operand, statement = event.zero_divisor or event.operands[0], event.site.statement
     source = operand.made_by("tanh", "square", "std", "var", "sum", "exp", "softmax", "sigmoid")
     if {"1-x", "1+x", "log"} <= statement or {"log1p", "neg", "sub"} <= statement:
         return source not in ("softmax", "sigmoid")
@@ -27,23 +27,23 @@ def _undoes_tanh(event: Event) -> bool:
     return source in ("tanh", "square") and bool(from_one or from_bound) and bool({"log", "log1p"} & statement)
 
 
-def singular_gradient(case: Case) -> Finding | None:
-    birth = case.birth
-    if not birth or case.overflowed:
+def singular_gradient(evidence: Evidence) -> Finding | None:
+    birth = evidence.birth
+    if not birth or evidence.overflowed:
         return None
     if birth.backward:
         return Finding("singular-gradient", f"The loss is finite, but its gradient is not. {account(birth)}", birth)
-    if case.only_in_backward and birth.learned:
+    if evidence.only_in_backward and birth.learned:
         why = "That entry is left out of the loss, but backward multiplies its derivative by 0, which gives NaN."
         return Finding("singular-gradient", f"{account(birth)} {why}", birth)
     return None
 
 
-def zero_variance_normalisation(case: Case) -> Finding | None:
-    birth = case.birth
-    if not birth or case.from_env:
+def zero_variance_normalisation(evidence: Evidence) -> Finding | None:
+    birth = evidence.birth
+    if not birth or evidence.from_env:
         return None
-    if birth.operator in ("std", "var") and birth.kind == NAN and not case.overflowed:
+    if birth.operator in ("std", "var") and birth.kind == NAN and not evidence.overflowed:
         shape = next((f" of a batch of shape {list(x.shape)}" for x in birth.operands if x.dtype != "unknown"), "")
         why = f"The {birth.operator}{shape} is NaN: with one sample it is undefined, whatever epsilon is added."
         return Finding("zero-variance-normalisation", why, birth)
@@ -57,11 +57,11 @@ def zero_variance_normalisation(case: Case) -> Finding | None:
     return None
 
 
-def zero_sum_normalisation(case: Case) -> Finding | None:
-    birth, refused = case.birth, case.harm.refused
+def zero_sum_normalisation(evidence: Evidence) -> Finding | None:
+    birth, refused = evidence.birth, evidence.harm.refused
     if refused and refused.empty_row and not birth:
         return Finding("zero-sum-normalisation", "A row of probabilities is all 0, so it has no total to divide by.")
-    if not birth or case.from_env:
+    if not birth or evidence.from_env:
         return None
     divisor = birth.zero_divisor
     if divisor and divisor.made_by("sum", "mean", "norm", "sqrt", "std", "var", "max") in ("sum", "mean"):

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from surefoot.guard import values
 from surefoot.guard.evidence import call_sites, frames, syntax
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.operator_names import canonical
 from surefoot.guard.evidence.trails import Call, Event, Operand, describe
 from surefoot.guard.values import INF, NAN
@@ -130,14 +130,14 @@ class ArrayHooks:
         operator = statistic or {"reduce": "sum", "accumulate": "cumsum"}.get(operator, operator)
         if operator == "cast" and error == "invalid value":  # to an integer, which cannot be bad
             return
-        kind, spot = NAN if error == "invalid value" else INF, self._ledger.spots.here(operator)
+        kind, site = NAN if error == "invalid value" else INF, self._ledger.call_sites.here(operator)
         parent, inputs = None, None
         if kind == NAN:
             inputs = _inputs(operator)
             if operator in _NEED_AN_INFINITY or any(values.flaw(value) == INF for value in inputs):
-                parent = self._ledger.adopt(INF, spot)
+                parent = self._ledger.adopt(INF, site)
         self._ledger.record(
-            parent, operator, spot.origin, kind, lambda: _event(operator, error, spot, inputs or _inputs(operator))
+            parent, operator, site.origin, kind, lambda: _event(operator, error, site, inputs or _inputs(operator))
         )
 
     def _wrap_constructor(self, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,8 +160,8 @@ class ArrayHooks:
 
     def _look_at_conversion(self, source: list[Any], result: np.ndarray) -> None:
         if values.flaw(result) == NAN and _holds_none(source):
-            spot = self._ledger.spots.here("tensor")
-            self._ledger.record(None, "none", spot.origin, NAN, lambda: Event.of("none", NAN, spot, (), result))
+            site = self._ledger.call_sites.here("tensor")
+            self._ledger.record(None, "none", site.origin, NAN, lambda: Event.of("none", NAN, site, (), result))
 
 
 def _holds_none(value: Any) -> bool:
@@ -175,9 +175,9 @@ def _inputs(operator: str) -> list[Any]:
         return [syntax.evaluate(part) for part in syntax.operands(term)[:3]] if term else []
 
 
-def _event(operator: str, error: str, spot: Spot, inputs: list[Any]) -> Event:
+def _event(operator: str, error: str, site: CallSite, inputs: list[Any]) -> Event:
     kind = NAN if error == "invalid value" else INF
-    event = Event(operator, kind, spot, detail="overflow" if error == "overflow" else "")
+    event = Event(operator, kind, site, detail="overflow" if error == "overflow" else "")
     function = getattr(
         np, {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}.get(operator, operator), None
     )
@@ -191,17 +191,17 @@ def _event(operator: str, error: str, spot: Spot, inputs: list[Any]) -> Event:
             result = np.asarray(function(*inputs))
         # After `a /= b` the first operand already holds the result, and would be false evidence.
         if values.flaw(result) and not any(values.flaw(value) == NAN for value in inputs):
-            event = Event.of(operator, kind, spot, inputs, result)
+            event = Event.of(operator, kind, site, inputs, result)
             event.detail = "overflow" if error == "overflow" else ""
             event.call = Call(f"numpy.{function.__name__}", inputs).copy()
             return event
-    for position, lineage in enumerate(spot.lineages[: len(inputs)]):
+    for position, lineage in enumerate(site.lineages[: len(inputs)]):
         known = inputs[position] is not syntax.UNKNOWN and values.flaw(inputs[position]) != NAN
         event.operands.append((describe(inputs[position], lineage) if known else None) or Operand.unseen(lineage))
     by_zero = error == "divide by zero" or (kind == NAN and operator == "div" and event.peak < math.inf)
     if by_zero and operator in ("div", "log", "reciprocal"):
         for operand in event.operands if kind == NAN else event.operands[-1:]:
             operand.culprit = 0.0  # the error itself says so
-    if spot.float16:
+    if site.float16:
         event.dtype = "float16"
     return event

@@ -157,16 +157,16 @@ class EnvHooks:
             if (kind := values.flaw_of(low, high)) is None:
                 return
             trail = (
-                tracker.tagged(value) or self._watcher.workers.trail(role) or ledger.adopt(kind, spot(), value, since)
+                tracker.tagged(value) or self._watcher.workers.trail(role) or ledger.adopt(kind, site(), value, since)
             )
-            trail = ledger.step(trail, "env", spot().origin, kind, role)
+            trail = ledger.step(trail, "env", site().origin, kind, role)
             self._watcher.workers.tell(trail)
             if values.readable(value):
                 tracker.tag(value, trail)
 
-        spot = partial(ledger.spots.returned, method, item)
+        site = partial(ledger.call_sites.returned, method, item)
         if value is None and role == "reward":
-            ledger.step(ledger.note(Event("none", NAN, spot())), "env", spot().origin, NAN, role)
+            ledger.step(ledger.note(Event("none", NAN, site())), "env", site().origin, NAN, role)
         elif values.readable(value) and waits(value):
             tracker.queue.add(value, handed_over)
         else:

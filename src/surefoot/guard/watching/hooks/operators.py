@@ -203,7 +203,7 @@ class OperatorHooks:
             return
         if result.dtype is _HALF and not self._history.float16:
             self._history.float16 = True
-            self._finite.update(self._half_limits)  # until now a glance let no float16 by, so that it would get here
+            self._finite.update(self._half_limits)  # the fast check passed no float16, so that the first got here
             self._raise(self._wary)
         if operator.name == "softmax" and args and result.numel() <= MAX_SAVED_NUMBERS:
             self._keep_softmax(args, kwargs, result)
@@ -270,16 +270,16 @@ class OperatorHooks:
             if data.requires_grad:
                 self._hidden.add(id(weight))
         if not data.requires_grad:
-            spot = self._tracker.ledger.spots.here(operator.name) if waits(data) else None
-            self._tracker.when_read(data, partial(self._judge_input, data, spot))
+            site = self._tracker.ledger.call_sites.here(operator.name) if waits(data) else None
+            self._tracker.when_read(data, partial(self._judge_input, data, site))
 
-    def _judge_input(self, data: Tensor, spot: Any, low: float, high: float) -> None:
+    def _judge_input(self, data: Tensor, site: Any, low: float, high: float) -> None:
         self._history.saw_input(max(-low, high))
         kind, tracker = values.flaw_of(low, high), self._tracker
         if kind or (max(-low, high) > HUGE and self._history.input_leaps > 1):
             self.be_thorough()
-        if kind and spot:  # it was queued, and the layer ran before anyone knew, so its step is added now
-            trail = tracker.ledger.step(tracker.trail_of(data, kind, spot), "linear", spot.origin, kind, "layer")
+        if kind and site:  # it was queued, and the layer ran before anyone knew, so its step is added now
+            trail = tracker.ledger.step(tracker.trail_of(data, kind, site), "linear", site.origin, kind, "layer")
             tracker.graph_trails[trail] = None
 
     def _look_at_product(self, operator: Operator, args: Arguments, result: Tensor) -> None:

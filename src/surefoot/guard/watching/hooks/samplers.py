@@ -220,8 +220,8 @@ class SamplerHooks:
         """The argument at fault, if one is: a wrong shape or type is the program's own error."""
         self._tracker.queue.flush()
         for name, value in given.items():
-            spot, role = self._tracker.ledger.spots.here(sampler), _ROLES.get(name, name)
-            lineage = tuple(word for words in spot.lineages for word in words)
+            site, role = self._tracker.ledger.call_sites.here(sampler), _ROLES.get(name, name)
+            lineage = tuple(word for words in site.lineages for word in words)
             if (array := values.as_array(value)) is None or not array.size or not (operand := describe(value, lineage)):
                 continue
             refused, kind = Refused(role, operand), values.flaw_of(operand.low, operand.high)
@@ -235,9 +235,9 @@ class SamplerHooks:
                 refused.recomputed_is_valid = self._corrupted(value, operand.low)
             if not _at_fault(refused, kind, sampler, certain):
                 continue
-            trail = self._tracker.trail_of(value, kind, spot) if kind else None
+            trail = self._tracker.trail_of(value, kind, site) if kind else None
             if trail and role == "scale":
-                trail = self._tracker.ledger.step(trail, "scale", spot.origin, trail.kind, "scale")
+                trail = self._tracker.ledger.step(trail, "scale", site.origin, trail.kind, "scale")
             problem = f"holding {kind}" if kind else "out of range" if role != "probs" else "that are not valid"
             harm = Harm("sampler", f"{sampler} was given {role} {problem}", frames.user_line(), refused=refused)
             harm.call = call and call.copy()

@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 from surefoot.guard import values
 from surefoot.guard.diagnosis.evidence import Harm
 from surefoot.guard.evidence import frames
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.trails import Event, Trail
 from surefoot.guard.values import NAN
 
@@ -72,7 +72,7 @@ class SavingHooks:
                 self._tracker.tag(tensor, trail)
 
     def _born_of_loading(self, name: str, tensor: Tensor) -> Trail:
-        event = Event.of("load", values.flaw(tensor) or NAN, Spot(frames.user_line()), (), tensor)
+        event = Event.of("load", values.flaw(tensor) or NAN, CallSite(frames.user_line()), (), tensor)
         event.detail = name
         return self._tracker.ledger.note(event)
 
@@ -122,7 +122,7 @@ class SavingHooks:
         for name, tensor in bad.items():
             if (weight := weights.get(id(tensor.untyped_storage()))) is not None:
                 what = f"{name} was about to be saved{f' to {path.name}' if path else ''}"
-                trail = self._tracker.trail_of(weight, values.flaw(weight) or NAN, Spot(frames.user_line()))
+                trail = self._tracker.trail_of(weight, values.flaw(weight) or NAN, CallSite(frames.user_line()))
                 self._watcher.harm(Harm("checkpoint", what, frames.user_line()), trail)
         # Not a weight, so it may be meant; but a normaliser's statistics are as precious. Keep what was there.
         if path and path.is_file() and not (spare := path.with_name(f"{path.name}.before-nan")).exists():

@@ -19,7 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from surefoot.guard import values
 from surefoot.guard.diagnosis.evidence import Harm, number
 from surefoot.guard.evidence import frames
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.fast_check import limits, within
 from surefoot.guard.evidence.trails import Call, Event, Trail
 from surefoot.guard.incidents import Origin
@@ -34,7 +34,7 @@ _STUCK_AFTER = 100  # bad losses in a row that nothing learned from
 
 
 @dataclass
-class Learner:
+class OptimiserState:
     """What is known of one optimiser, or of the weights that a program updates by hand."""
 
     parameters: list[Tensor]
@@ -58,13 +58,13 @@ class UpdateHooks:
     def __init__(self, watcher: "Watcher") -> None:
         self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
         self._ledger = watcher.tracker.ledger
-        self.learners: weakref.WeakKeyDictionary[Optimizer, Learner] = weakref.WeakKeyDictionary()
+        self.states: weakref.WeakKeyDictionary[Optimizer, OptimiserState] = weakref.WeakKeyDictionary()
         self._backward = Backward()
-        self._stepping: Learner | None = None
+        self._stepping: OptimiserState | None = None
         self._bad_losses = 0
         self._ordinary = limits(HUGE)
         self._has_optimizer = False
-        self._by_hand: Learner | None = None
+        self._by_hand: OptimiserState | None = None
         self._by_hand_blame: Trail | None = None
         self.loss_was_finite: bool | None = None  # when a gradient that may be applied by hand went bad
 
@@ -111,14 +111,14 @@ class UpdateHooks:
         if within(loss, self._ordinary) or not readable(loss):
             self._bad_losses = 0
             return
-        kept, spot = loss.detach(), self._ledger.spots.here("backward") if waits(loss) else None
+        kept, site = loss.detach(), self._ledger.call_sites.here("backward") if waits(loss) else None
 
         def judge(low: float, high: float) -> None:
             kind = values.flaw_of(low, high)
             self._bad_losses = self._bad_losses + 1 if kind else 0
             if kind:
                 backward.bad_loss = self._ledger.step(
-                    tracker.trail_of(kept.requires_grad_(), kind, spot), "loss", origin, kind, "loss"
+                    tracker.trail_of(kept.requires_grad_(), kind, site), "loss", origin, kind, "loss"
                 )
             elif max(-low, high) > 1e24 or (max(-low, high) > HUGE and self._history.weight_growth > 100):
                 self._watcher.operators.be_thorough()
@@ -165,46 +165,46 @@ class UpdateHooks:
             self._watcher.busy = False
             self._watcher.shield(self._judge_step, optimizer)
 
-    def _learner(self, optimizer: Optimizer) -> Learner:
-        learner, count = self.learners.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
-        if learner is None or learner.count != count:
+    def _state_of(self, optimizer: Optimizer) -> OptimiserState:
+        state, count = self.states.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
+        if state is None or state.count != count:
             self._has_optimizer = True
             parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
             # A table of logits may start with -inf in it. Only NaN is harm there, and its gradient will show that.
             parameters = [part for part in parameters if values.value_range(part)[0] != -math.inf]
-            learner = self.learners[optimizer] = Learner(
+            state = self.states[optimizer] = OptimiserState(
                 parameters, max(peak(parameters), 1.0), Snapshot(parameters), count
             )
-            self._history.weight_peak = max(self._history.weight_peak, self._keep(optimizer, learner))
-        return learner
+            self._history.weight_peak = max(self._history.weight_peak, self._keep(optimizer, state))
+        return state
 
-    def _keep(self, optimizer: Optimizer, learner: Learner) -> float:
+    def _keep(self, optimizer: Optimizer, state: OptimiserState) -> float:
         """Take a snapshot if the weights are sound, and return their peak."""
-        others = [other for other in self.learners.values() if other is not learner] if len(self.learners) > 1 else []
-        return learner.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
+        others = [other for other in self.states.values() if other is not state] if len(self.states) > 1 else []
+        return state.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
 
     def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
         self._watcher.raise_if_stopped()
-        learner = self._stepping = self._learner(optimizer)
+        state = self._stepping = self._state_of(optimizer)
         self._tracker.queue.flush()
         if has_closure or getattr(optimizer, "found_inf", None) is not None:  # a fused step skips by itself
             return
         # The clip has looked already. If it missed a gradient, that shows in the weights, and the step is undone.
         norm, self._backward.norm = self._backward.norm, None
-        if type(norm) is Tensor and learner.snapshot.size and len(learner.parameters) == learner.count:
-            learner.gradient_peak = norm.item()
-            if learner.gradient_peak < HUGE:
+        if type(norm) is Tensor and state.snapshot.size and len(state.parameters) == state.count:
+            state.gradient_peak = norm.item()
+            if state.gradient_peak < HUGE:
                 return
         gradients = [part.grad for group in optimizer.param_groups for part in group["params"]]
         dense = [part._values() if part.is_sparse else part for part in gradients if type(part) in PLAIN]
         dense = [part for part in dense if part.is_floating_point()]
-        learner.gradient_peak = peak(dense) if dense else 0.0
-        if kind := values.flaw_of(0.0, learner.gradient_peak) and (NAN if math.isnan(learner.gradient_peak) else INF):
+        state.gradient_peak = peak(dense) if dense else 0.0
+        if kind := values.flaw_of(0.0, state.gradient_peak) and (NAN if math.isnan(state.gradient_peak) else INF):
             bad = [part for part in dense if values.flaw(part)]
             what = f"{type(optimizer).__name__} was about to apply {kind} to {len(bad)} of {len(dense)} weight tensors"
             harm = Harm("gradient", what, frames.user_line(), loss_finite=self._backward.bad_loss is None)
             self._watcher.harm(harm, self._blame(bad, kind), partial(_skip, optimizer))
-        elif learner.gradient_peak > 1e3 * HUGE:
+        elif state.gradient_peak > 1e3 * HUGE:
             self._watcher.operators.be_thorough()
 
     def _blame(self, gradients: list[Tensor], kind: str) -> Trail:
@@ -216,42 +216,42 @@ class UpdateHooks:
         found = [trail for trail in suspects if trail]
         if found:  # one that has come up before many sound updates is the last to be blamed
             return self._backward.bad_loss or min(found, key=lambda trail: trail.habitual)
-        event = Event("backward", kind, Spot(self._backward.origin or frames.user_line()))
+        event = Event("backward", kind, CallSite(self._backward.origin or frames.user_line()))
         event.dtype = "float16" if self._history.float16 else ""
         return self._ledger.note(event)
 
     def _judge_step(self, optimizer: Optimizer) -> None:
-        learner, self._stepping = self._stepping or self._learner(optimizer), None
-        if math.isfinite(largest := self._keep(optimizer, learner)):
-            self._finish_update(learner, largest)
+        state, self._stepping = self._stepping or self._state_of(optimizer), None
+        if math.isfinite(largest := self._keep(optimizer, state)):
+            self._finish_update(state, largest)
             return
         self._tracker.queue.flush()
-        bad = [part for part in learner.parameters if values.flaw(part)]
+        bad = [part for part in state.parameters if values.flaw(part)]
         kind, name, origin = NAN if math.isnan(largest) else INF, type(optimizer).__name__, frames.user_line()
         trail = next(filter(None, map(self._tracker.tagged, bad)), None)
-        event = Event.of("step", kind, Spot(origin), (), bad[0])
-        restored = learner.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
+        event = Event.of("step", kind, CallSite(origin), (), bad[0])
+        restored = state.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
         if gradients := [part.grad for part in bad if part.grad is not None and values.flaw(part.grad)]:
             trail = self._blame(gradients, kind)  # a closure computed them inside the step, or the clip left them out
         elif trail is None:
             _describe_step(event, optimizer, bad[0], restored)
-            self._history.weight_growth = max(self._history.weight_growth, learner.gradient_peak / HUGE)
+            self._history.weight_growth = max(self._history.weight_growth, state.gradient_peak / HUGE)
             trail = self._ledger.note(event)
-        what = f"{len(bad)} of {len(learner.parameters)} weight tensors held {kind} after {name}'s step"
+        what = f"{len(bad)} of {len(state.parameters)} weight tensors held {kind} after {name}'s step"
         harm = Harm("weight", what, origin, loss_finite=self._backward.bad_loss is None)
         self._watcher.harm(
             harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None
         )
-        self._finish_update(learner, self._history.weight_peak)
+        self._finish_update(state, self._history.weight_peak)
 
-    def _finish_update(self, learner: Learner, largest: float) -> None:
+    def _finish_update(self, state: OptimiserState, largest: float) -> None:
         history = self._history
-        growth = largest / learner.first_peak
+        growth = largest / state.first_peak
         if growth >= history.weight_growth or history.weight_growth < 2:
             history.weight_peak, history.weight_growth = max(largest, history.weight_peak), max(growth, 1.0)
-        if growth > 1e4 or (growth > 30 and learner.gradient_peak > 1e6):
+        if growth > 1e4 or (growth > 30 and state.gradient_peak > 1e6):
             self._watcher.operators.be_thorough()
-        self._watcher.symptoms.stepped(learner, largest)
+        self._watcher.symptoms.stepped(state, largest)
         self._ledger.update += 1
         self._backward.stepped, self._bad_losses = True, 0
         self._tracker.graph_trails.clear()
@@ -265,7 +265,7 @@ class UpdateHooks:
             largest = peak(leaves)
             if not leaves or (self._by_hand is None and not math.isfinite(largest) and not self._backward.bad_loss):
                 return
-            self._by_hand = self._by_hand or Learner([], max(largest, 1.0), Snapshot([]))
+            self._by_hand = self._by_hand or OptimiserState([], max(largest, 1.0), Snapshot([]))
             self._by_hand.parameters = leaves
             self.judge_weights(leaves)
             given = [part for part in gradients or (leaf.grad for leaf in leaves) if readable(part)]
@@ -284,8 +284,8 @@ class UpdateHooks:
             self._watcher.bad_weight(weight, trail)
 
     def parameters(self) -> list[Tensor]:
-        learners = [*self.learners.values(), *filter(None, [self._by_hand])]
-        return [parameter for learner in learners for parameter in learner.parameters]
+        states = [*self.states.values(), *filter(None, [self._by_hand])]
+        return [parameter for state in states for parameter in state.parameters]
 
 
 def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored: bool) -> None:

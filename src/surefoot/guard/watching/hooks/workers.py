@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from surefoot.guard.evidence.call_sites import Spot
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.trails import Event, Operand, Trail
 from surefoot.guard.files import write_atomically
 from surefoot.guard.incidents import Origin
@@ -93,10 +93,10 @@ class WorkerHooks:
             return None
         trail = None
         for fields in json.loads(note.read_text()):
-            origin = Origin(**fields["spot"]["origin"]) if fields["spot"]["origin"] else None
+            origin = Origin(**fields["site"]["origin"]) if fields["site"]["origin"] else None
             operands = [Operand(**{**operand, "lineage": tuple(operand["lineage"])}) for operand in fields["operands"]]
-            spot = Spot(origin, in_env=True, divides=fields["spot"]["divides"])
-            trail = self._ledger.note(Event(**{**fields, "spot": spot, "operands": operands}), trail)
+            site = CallSite(origin, in_env=True, divides=fields["site"]["divides"])
+            trail = self._ledger.note(Event(**{**fields, "site": site, "operands": operands}), trail)
         return trail
 
     def tell_stopped(self, cause: str) -> None:
@@ -109,5 +109,5 @@ class WorkerHooks:
 
 
 def _portable(event: Event) -> dict[str, Any]:
-    spot = {"origin": event.spot.origin and asdict(event.spot.origin), "divides": event.spot.divides}
-    return {**vars(event), "spot": spot, "operands": [asdict(operand) for operand in event.operands], "call": None}
+    site = {"origin": event.site.origin and asdict(event.site.origin), "divides": event.site.divides}
+    return {**vars(event), "site": site, "operands": [asdict(operand) for operand in event.operands], "call": None}
