@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.watching.hooks.context import HookContext
 
 
 @pytest.fixture(autouse=True)
 def _guard_never_stands_aside(monkeypatch, request):
     """A guard that has failed is as quiet as one that has found nothing, so a failure must fail the test."""
-    said, say = [], Watcher.say
-    monkeypatch.setattr(Watcher, "say", lambda watcher, text: (said.append(text), say(watcher, text)))
+    said, say = [], HookContext.say
+    monkeypatch.setattr(HookContext, "say", lambda context, text: (said.append(text), say(context, text)))
     validating, threads = torch.distributions.Distribution._validate_args, torch.get_num_threads()
     yield
     # Scripts under test change these.

@@ -1,9 +1,10 @@
 """The three warnings, for a foreign program: signs that a run is being ruined while all its numbers are finite."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -15,25 +16,22 @@ from surefoot.guard.evidence.call_sites import CallSites
 from surefoot.guard.incidents import Incident, Origin
 from surefoot.guard.trends import Collapse, Growth
 
-if TYPE_CHECKING:
-    from surefoot.guard.watching.hooks.updates import OptimiserState
-
 _EPISODES_PER_READING = 5
 
 
 class Symptoms:
     def __init__(self, call_sites: CallSites, warn: Callable[[Incident], None]) -> None:
         self._call_sites, self._warn = call_sites, warn
-        self._growth: dict[tuple[int, str], Growth] = {}
+        self._growth: dict[tuple[int, str], Growth] = defaultdict(Growth)
         self._collapse = Collapse()
         self._entropies: list[float] = []
         self._returns: list[float] = []
         self._examined: set[Origin | None] = set()
         self._squares: dict[tuple[int, ...], Incident] = {}  # made by broadcasting, and not yet seen in a loss
 
-    def stepped(self, state: "OptimiserState", weight_peak: float) -> None:
-        for name, value in (("largest weight", weight_peak), ("gradient", state.gradient_peak)):
-            growth = self._growth.get((id(state), name)) or self._growth.setdefault((id(state), name), Growth())
+    def stepped(self, optimiser_id: int, *, weight_peak: float, gradient_peak: float) -> None:
+        for name, value in (("largest weight", weight_peak), ("gradient", gradient_peak)):
+            growth = self._growth[optimiser_id, name]
             if (value > 1 or growth.baseline != 1) and (factor := growth.update(value)):
                 message = f"The {name} has grown {number(factor)} times, to {number(value)}."
                 self._warn(Incident("runaway-growth", message, origin=frames.user_line()))

@@ -4,20 +4,19 @@ import os
 import sys
 import threading
 import time
-import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from surefoot.errors import UsageError
-from surefoot.guard import values
+from surefoot.errors import NumericalFault, UsageError
 from surefoot.guard.credentials import masked_text
 from surefoot.guard.diagnosis.evidence import Evidence, Harm, account
 from surefoot.guard.diagnosis.report import build_incident
@@ -29,6 +28,7 @@ from surefoot.guard.evidence.trails import Ledger, Trail
 from surefoot.guard.files import write_tensors
 from surefoot.guard.incidents import FORMAT, Incident, IncidentLog, render
 from surefoot.guard.watching.hooks.arrays import ArrayHooks
+from surefoot.guard.watching.hooks.context import Found, HookContext
 from surefoot.guard.watching.hooks.envs import EnvHooks
 from surefoot.guard.watching.hooks.operators import OperatorHooks
 from surefoot.guard.watching.hooks.samplers import SamplerHooks
@@ -36,12 +36,9 @@ from surefoot.guard.watching.hooks.saving import SavingHooks
 from surefoot.guard.watching.hooks.updates import UpdateHooks
 from surefoot.guard.watching.hooks.workers import WorkerHooks
 from surefoot.guard.watching.options import Options
-from surefoot.guard.watching.patches import Patches
 from surefoot.guard.watching.snapshots import sound_state
 from surefoot.guard.watching.symptoms import Symptoms
 
-T = TypeVar("T")
-Found = tuple[Harm, Trail | None]
 SOUND_STATE = "last_sound.safetensors"
 _REFUSAL = "_surefoot_refusal"
 _OTHER_RANKS_SECONDS = 3  # torchrun kills every rank when one exits, so the one that knows the cause goes first
@@ -58,113 +55,89 @@ class Watcher:
     active: "Watcher | None" = None
 
     def __init__(self, options: Options) -> None:
-        self.options, self.traces, self.recovers = options, options.trace, options.recover
-        self.installed = False
-        self.busy = False  # the guard, or something that it need not look into, is running: hooks pass calls through
+        self.options = options
         self.stopped: Incident | None = None
         self.warnings: list[Incident] = []
         self.recoveries = 0
-        self.patches, self.history, self.tracker = Patches(), History(), Tracker(Ledger())
-        self.symptoms = Symptoms(self.tracker.ledger.call_sites, self._warn)
-        self.operators, self.samplers = OperatorHooks(self), SamplerHooks(self)
-        self.updates, self.workers = UpdateHooks(self), WorkerHooks(self)
-        self._tracer = Tracer(self.tracker, self._shield_unless_busy) if options.trace else None
+        self._ledger = Ledger()
+        self._context = context = HookContext(
+            options=options,
+            tracker=Tracker(self._ledger),
+            history=History(),
+            symptoms=Symptoms(self._ledger.call_sites, self._warn),
+            on_harm=self._on_harm,
+            stop_if_uncaught=self._stop_if_uncaught,
+            raise_if_stopped=self._raise_if_stopped,
+        )
+        self._operators = OperatorHooks(context)
+        self._updates = UpdateHooks(context, self._operators, on_update=self._updated)
+        self.workers = WorkerHooks(context)
+        self._tracer = Tracer(context.tracker, context.shield_unless_busy) if options.trace else None
         self._log = IncidentLog(options.out, resume=False)
         self._recovered: dict[Any, tuple[Incident, str]] = {}
-
-    @property
-    def incidents(self) -> list[Incident]:
-        return self._log.incidents
 
     def install(self) -> None:
         if Watcher.active:
             raise UsageError("This process is already being watched.")
-        Watcher.active, self.installed = self, True
-        self.tracker.on_bad_weight = self.bad_weight
-        for hooks in (self.operators, self.samplers, self.updates, ArrayHooks(self), EnvHooks(self), SavingHooks(self)):
-            self.shield(hooks.install)
-        self.shield(self.workers.install, _watch_worker)
-        self.patches.wrap(warnings, "_showwarnmsg", _wrap_showing)
+        Watcher.active = self
+        context = self._context
+        all_hooks = (
+            self._operators,
+            SamplerHooks(context, self._operators),
+            self._updates,
+            ArrayHooks(context),
+            EnvHooks(context, self._operators, self.workers),
+            SavingHooks(context, self._weights),
+        )
+        context.open()
+        for hooks in all_hooks:
+            context.shield(hooks.install)
+        context.shield(self.workers.install, start=_watch_worker, run_worker=self._run_worker)
+        context.patches.wrap(warnings, "_showwarnmsg", _wrap_showing)
         if self._tracer:
             self._tracer.__enter__()
-            self.patches.on_import("torch._dynamo", self._run_eagerly)
+            context.patches.on_import("torch._dynamo", self._run_eagerly)
 
     def _run_eagerly(self, dynamo: ModuleType) -> None:
         """Compiled code has no operators left to examine."""
         if hasattr(dynamo, "set_stance"):  # before torch 2.6, the tracer alone has this effect
-            self.patches.on_undo(partial(dynamo.set_stance("force_eager").__exit__, None, None, None))
+            stance = dynamo.set_stance("force_eager")
+            self._context.patches.on_undo(partial(stance.__exit__, None, None, None))
 
     def uninstall(self) -> None:
-        self.patches.undo()
+        self._context.close()
         if self._tracer:
             self._tracer.__exit__(None, None, None)
         self.workers.close()
-        Watcher.active, self.installed, self.busy = None, False, True
+        Watcher.active = None
 
-    def shield(self, look: Callable[..., T], *args: Any, **kwargs: Any) -> T | None:
-        """Run part of the guard. If it fails, the program must not: say so once, and stand aside."""
-        if not self.installed:
-            return None
-        was_busy, self.busy = self.busy, True
-        try:
-            return look(*args, **kwargs)
-        except Exception as error:
-            self.installed = False
-            self.patches.undo()
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"{Path(place.filename).name}:{place.lineno}"
-            self.say(f"the guard failed ({error!r} at {where}). The run goes on unwatched.")
-            return None
-        finally:
-            self.busy = was_busy or not self.installed
-
-    def _shield_unless_busy(self, look: Callable[..., None], *args: Any) -> None:
-        if not self.busy:
-            self.shield(look, *args)
-
-    def unwatched(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        was_busy, self.busy = self.busy, True
-        try:
-            return function(*args, **kwargs)
-        finally:
-            self.busy = was_busy
-
-    def say(self, text: str) -> None:
-        print(f"surefoot: {text}", file=sys.stderr, flush=True)
-
-    def updated(self) -> None:
-        self.operators.updated()
+    def _updated(self) -> None:
+        self._operators.updated()
         if self._tracer:
             self._tracer.forget_graph()
 
-    def weights(self) -> Iterator[Tensor]:
-        yield from list(self.operators.weights.values())
-        yield from self.updates.parameters()
+    def _weights(self) -> list[Tensor]:
+        return [*self._operators.weights.values(), *self._updates.parameters()]
 
-    def harm(self, harm: Harm, trail: Trail | None, recover: Callable[[], str] | None = None) -> None:
+    def _on_harm(self, harm: Harm, trail: Trail | None, recover: Callable[[], str] | None = None) -> None:
         """Stop the program; or, if it asked for that and there is a way, call `recover` and return."""
         if self.stopped is None:
             evidence = self._evidence(harm, trail)
-            if recover and self.recovers and self.recoveries < self.options.max_recoveries:
-                self._record_recovery(evidence, recover())
+            if recover is None or not self.options.recover:
+                self._record_stop(evidence)
+            elif self.recoveries >= self.options.max_recoveries:
+                self._record_stop(evidence, out_of_recoveries=True)
+            else:
+                self._record_recovery(evidence, done=recover())
                 return
-            self._record_stop(evidence, spent=bool(recover and self.recovers))
-        self.raise_if_stopped()
+        self._raise_if_stopped()
 
-    def stop_for(self, found: Found | None) -> None:
-        if found:
-            self.shield(self.harm, *found)
-
-    def bad_weight(self, weight: Tensor, trail: Trail) -> None:
-        what = f"a weight of shape {list(weight.shape)} holds {values.flaw(weight)}"
-        self.harm(Harm("weight", what, frames.user_line(), loss_finite=self.updates.loss_was_finite), trail)
-
-    def stop_if_uncaught(self, error: BaseException, found: Found | None) -> None:
+    def _stop_if_uncaught(self, error: BaseException, found: Found | None) -> None:
         """Leave the evidence on the error. It counts only if `conclude` gets to see it."""
         if found:
             setattr(error, _REFUSAL, _Refusal(self._evidence(*found)))
 
-    def raise_if_stopped(self) -> None:
+    def _raise_if_stopped(self) -> None:
         """Again and again, in case the program swallows it, or the harm was found in another thread."""
         if self.stopped:
             raise Stop(self.stopped)
@@ -175,16 +148,16 @@ class Watcher:
         while self.stopped is None and error is not None and id(error) not in seen:
             seen.add(id(error))
             if refusal := getattr(error, _REFUSAL, None):
-                self.shield(self._record_stop, refusal.evidence)
+                self._context.shield(self._record_stop, refusal.evidence)
             error = error.__cause__ or error.__context__
         if self.stopped is None and not seen:
             try:
-                self.shield(self.updates.judge_weights, list(self.weights()))
+                self._context.shield(self._updates.judge_weights, self._weights())
             except Stop:
                 return self.stopped
-        self.shield(self._log.flush)
+        self._context.shield(self._log.flush)
         if self.recoveries:
-            self.say(f"recovered {self.recoveries:,} times. Evidence: {Path(self.options.out) / 'incidents'}")
+            self._context.say(f"recovered {self.recoveries:,} times. Evidence: {Path(self.options.out) / 'incidents'}")
         if self.stopped is None and (cause := self.workers.stopped_for()):
             return Incident(cause, "A worker process was stopped.")
         return self.stopped
@@ -192,47 +165,52 @@ class Watcher:
     def conclude_thread(self, error: BaseException | None) -> bool:
         """A thread has died of this error. Returns whether that was for an incident."""
         if self.stopped is None and (refusal := getattr(error, _REFUSAL, None)):
-            self.shield(self._record_stop, refusal.evidence)
+            self._context.shield(self._record_stop, refusal.evidence)
             return True
         return isinstance(error, Stop)
 
     def hint(self) -> None:
         """After the program's own error, which may be its own test for NaN: say where the latest one came from."""
-        if trail := self.tracker.ledger.latest():
+        if trail := self._ledger.latest():
             birth = trail.events()[0]
-            self.say(f"note: shortly before that, a number went bad at {birth.site.origin}. {account(birth)}")
+            self._context.say(f"note: shortly before that, a number went bad at {birth.site.origin}. {account(birth)}")
 
-    def run_worker(self, run: Callable[[], None]) -> None:
+    def _run_worker(self, run: Callable[[], None]) -> None:
         try:
             run()
         except BaseException as error:
             if self.conclude(error) is None or self.stopped is None:
                 raise
-            sys.exit(3)
+            sys.exit(NumericalFault.exit_status)
 
     def _evidence(self, harm: Harm, trail: Trail | None) -> Evidence:
-        return Evidence(harm, trail, History(**vars(self.history)), self.tracker.ledger.update)
+        history = copy(self._context.history)  # the program may go on, and change it
+        return Evidence(harm=harm, trail=trail, history=history, update=self._ledger.update)
+
+    def _sound_state(self) -> dict[str, Tensor]:
+        return sound_state(weights=self._updates.parameters(), optimizers=list(self._updates.states))
 
     def _incident(self, evidence: Evidence) -> Incident:
         incident = build_incident(evidence)
-        rank = f" on rank {os.environ['RANK']}" if "RANK" in os.environ else ""
-        incident.when = (f"after update {evidence.update:,}" if evidence.update else "before the first update") + rank
+        incident.when = f"after update {evidence.update:,}" if evidence.update else "before the first update"
+        if "RANK" in os.environ:
+            incident.when += f" on rank {os.environ['RANK']}"
         return incident
 
-    def _record_stop(self, evidence: Evidence, spent: bool = False) -> None:
+    def _record_stop(self, evidence: Evidence, *, out_of_recoveries: bool = False) -> None:
         incident = self._incident(evidence)
         if incident.cause == "unknown" and evidence.harm.loss_finite and _has_other_ranks():
             incident.message += " Gradients are averaged over ranks, so look first at the other ranks' incidents."
             time.sleep(_OTHER_RANKS_SECONDS)
-        state = sound_state(self.updates.parameters(), list(self.updates.states))
-        incident.action = f"Stopped, after {self.recoveries} recoveries." if spent else "Stopped."
+        state = self._sound_state()
+        incident.action = f"Stopped, after {self.recoveries} recoveries." if out_of_recoveries else "Stopped."
         if state:
             incident.action += f" The last sound weights and optimiser state are in {SOUND_STATE}."
         self.stopped = incident
         self._store(incident, f"stop {os.getpid()}", state)
         self.workers.tell_stopped(incident.cause)
         if threading.current_thread() is not threading.main_thread():
-            self.say("that was in a thread; the main thread stops at its next update.")
+            self._context.say("that was in a thread; the main thread stops at its next update.")
 
     def _record_recovery(self, evidence: Evidence, done: str) -> None:
         self.recoveries += 1
@@ -246,7 +224,7 @@ class Watcher:
         incident, name = self._recovered[key]
         incident.evidence["recovered_after_updates"].append(evidence.update)
         if first:
-            self._store(incident, name, sound_state(self.updates.parameters(), list(self.updates.states)))
+            self._store(incident, name, self._sound_state())
             incident.tensors = {}
         else:
             self._log.record(incident, name)
@@ -266,10 +244,10 @@ class Watcher:
 
     def _warn(self, warning: Incident) -> None:
         if not any((known.cause, known.origin) == (warning.cause, warning.origin) for known in self.warnings):
-            warning.when = f"after update {self.tracker.ledger.update:,}"
+            warning.when = f"after update {self._ledger.update:,}"
             _mask(warning)
             self.warnings.append(warning)
-            self.say(f"warning: {render(warning)}")
+            self._context.say(f"warning: {render(warning)}")
 
 
 @dataclass
@@ -310,5 +288,6 @@ def _short(folder: Path | None) -> Path | None:
 def _watch_worker(options: Options, folder: Path | None, first_process: int) -> None:
     if Watcher.active is None:
         watcher = Watcher(options)
-        watcher.workers.folder, watcher.workers.first_process = folder, first_process
+        watcher.workers.folder = folder
+        watcher.workers.first_process = first_process
         watcher.install()

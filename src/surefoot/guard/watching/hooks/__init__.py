@@ -1,1 +1,1 @@
-"""The places at which a Watcher looks into a foreign program. Each file installs its own hooks."""
+"""The places at which the guard looks into a foreign program. Each file installs its own, given a HookContext."""

@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch.compiler import is_dynamo_compiling
@@ -15,9 +15,7 @@ from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.operator_names import canonical
 from surefoot.guard.evidence.trails import Call, Event, Operand, describe
 from surefoot.guard.values import INF, NAN
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.watching.hooks.context import HookContext
 
 _ERRORS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _NEED_AN_INFINITY = {"add", "sub", "mul", "matmul", "sum", "cumsum", "sin", "cos", "tan"}  # in order to give NaN
@@ -46,12 +44,13 @@ class _Listener:
 
 
 class ArrayHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._ledger = watcher, watcher.tracker.ledger
+    def __init__(self, context: HookContext) -> None:
+        self._context = context
+        self._ledger = context.tracker.ledger
         self._seterr, self._seterrcall = np.seterr, np.seterrcall
 
     def install(self) -> None:
-        patches, modes = self._watcher.patches, np.geterr()
+        patches, modes = self._context.patches, np.geterr()
         if np.geterrcall() is None:
             self._seterrcall(_Listener(self._hear, frozenset()))
             self._set_modes(**modes)
@@ -121,8 +120,8 @@ class ArrayHooks:
         return errstate
 
     def _hear(self, error: str, operator: str) -> None:
-        if error in _ERRORS.values() and not self._watcher.busy:
-            self._watcher.shield(self._record, error, canonical(operator))
+        if error in _ERRORS.values() and not self._context.busy:
+            self._context.shield(self._record, error, canonical(operator))
 
     def _record(self, error: str, operator: str) -> None:
         inner = [frame for frame in frames.stack() if frame.f_globals.get("__name__", "").startswith("numpy")]
@@ -141,7 +140,7 @@ class ArrayHooks:
         )
 
     def _wrap_constructor(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher = self._watcher
+        context = self._context
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
@@ -151,9 +150,9 @@ class ArrayHooks:
                 and type(args[0]) is list
                 and not is_dynamo_compiling()
                 and result.dtype.kind == "f"
-                and not watcher.busy
+                and not context.busy
             ):
-                watcher.shield(self._look_at_conversion, args[0], result)
+                context.shield(self._look_at_conversion, args[0], result)
             return result
 
         return call

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from types import MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -16,9 +16,9 @@ from surefoot.guard.diagnosis.evidence import Harm
 from surefoot.guard.evidence import frames
 from surefoot.guard.evidence.trails import Event
 from surefoot.guard.values import HUGE, NAN, waits
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.watching.hooks.context import HookContext
+from surefoot.guard.watching.hooks.operators import OperatorHooks
+from surefoot.guard.watching.hooks.workers import WorkerHooks
 
 # module, base class, the method that steps. The vector envs listed are those whose envs may live in other processes.
 _BASES = [
@@ -44,15 +44,16 @@ _NUMBERS = (float, np.floating, *_INTEGERS)
 
 
 class EnvHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._ledger, self._history = watcher, watcher.tracker.ledger, watcher.history
+    def __init__(self, context: HookContext, operators: OperatorHooks, workers: WorkerHooks) -> None:
+        self._context, self._operators, self._workers = context, operators, workers
+        self._ledger, self._history = context.tracker.ledger, context.history
         self._returns: dict[int, float] = {}  # so far in each env's episode
         self._families: list[tuple[type, str]] = []
 
     def install(self) -> None:
         for module, base, step in _BASES:
-            self._watcher.patches.on_import(module, partial(self._watcher.shield, self._watch_family, base, step))
-        self._watcher.patches.on_import("cloudpickle.cloudpickle", self._watch_rebuilding)
+            self._context.patches.on_import(module, partial(self._context.shield, self._watch_family, base, step))
+        self._context.patches.on_import("cloudpickle.cloudpickle", self._watch_rebuilding)
 
     def _watch_rebuilding(self, cloudpickle: ModuleType) -> None:
         """A class that is sent to a worker is created empty there, and gets its methods afterwards."""
@@ -62,13 +63,13 @@ class EnvHooks:
                 result = original(cls, state)
                 for base, step in self._families:
                     if issubclass(cls, base):
-                        self._watcher.shield(self._watch_class, cls, step)
+                        self._context.shield(self._watch_class, cls, step)
                 return result
 
             return set_state
 
         if hasattr(cloudpickle, "_class_setstate"):
-            self._watcher.patches.wrap(cloudpickle, "_class_setstate", wrap)
+            self._context.patches.wrap(cloudpickle, "_class_setstate", wrap)
 
     def _watch_family(self, name: str, step: str, module: ModuleType) -> None:
         base = getattr(module, name)
@@ -77,9 +78,9 @@ class EnvHooks:
 
         def __init_subclass__(cls: Any, **options: Any) -> None:
             (inherited.__get__(None, cls) if inherited else super(base, cls).__init_subclass__)(**options)
-            self._watcher.shield(self._watch_class, cls, step)
+            self._context.shield(self._watch_class, cls, step)
 
-        self._watcher.patches.set(base, "__init_subclass__", classmethod(__init_subclass__))
+        self._context.patches.set(base, "__init_subclass__", classmethod(__init_subclass__))
         family = base.__subclasses__()
         for cls in family:
             family += [child for child in cls.__subclasses__() if child not in family]
@@ -89,16 +90,16 @@ class EnvHooks:
         if not cls.__module__.startswith(_RELAYS):
             for name, wrap in ((step, self._wrap_step), ("reset", self._wrap_reset)):
                 if inspect.isfunction(method := vars(cls).get(name)) and not hasattr(method, "__isabstractmethod__"):
-                    self._watcher.patches.wrap(cls, name, wrap)
+                    self._context.patches.wrap(cls, name, wrap)
 
     def _wrap_step(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, ledger, returns = self._watcher, self._ledger, self._returns
+        context, ledger, returns = self._context, self._ledger, self._returns
 
         def step(env: Any, *args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(env, *args, **kwargs)
             if args and not isinstance(args[0], _INTEGERS):
-                watcher.shield(self._look_at_action, args[0])
+                context.shield(self._look_at_action, args[0])
             since = ledger.clock
             outcome = original(env, *args, **kwargs)
             if type(outcome) is tuple and len(outcome) > 1:
@@ -107,7 +108,7 @@ class EnvHooks:
                     returns[id(env)] = returns.get(id(env), 0.0) + float(reward)
                 if not (is_number and type(observation) is np.ndarray and values.is_finite(observation)):
                     for item in (0, 1):
-                        watcher.shield(self._look_at_output, MethodType(original, env), outcome[item], item, since)
+                        context.shield(self._look_at_output, MethodType(original, env), outcome[item], item, since)
             return outcome
 
         return step
@@ -116,7 +117,7 @@ class EnvHooks:
         def reset(env: Any, *args: Any, **kwargs: Any) -> Any:
             since = self._ledger.clock
             outcome = original(env, *args, **kwargs)
-            self._watcher.shield(self._look_at_reset, env, original, outcome, since)
+            self._context.shield(self._look_at_reset, env, original, outcome, since)
             return outcome
 
         return reset
@@ -127,11 +128,11 @@ class EnvHooks:
         low, high = values.value_range(action)
         self._history.saw_action(max(-low, high))
         if kind := values.flaw_of(low, high):
-            trail = self._watcher.tracker.trail_of(action, kind, operator="step")
+            trail = self._context.tracker.trail_of(action, kind, operator="step")
             harm = Harm("action", f"an action holding {kind} was about to reach the environment", frames.user_line())
-            self._watcher.harm(harm, trail)
+            self._context.on_harm(harm, trail)
         elif max(-low, high) > HUGE:
-            self._watcher.operators.be_thorough()
+            self._operators.be_thorough()
 
     def _look_at_reset(self, env: Any, method: Any, outcome: Any, since: int) -> None:
         self._history.saw_action(0.0)
@@ -142,10 +143,10 @@ class EnvHooks:
         observation = outcome[0] if isinstance(outcome, tuple) and outcome else outcome
         self._look_at_output(MethodType(method, env), observation, 0, since)
         if (total := self._returns.pop(id(env), None)) is not None:
-            self._watcher.symptoms.episode_ended(total)
+            self._context.symptoms.episode_ended(total)
 
     def _look_at_output(self, method: MethodType, value: Any, item: int, since: int) -> None:
-        ledger, tracker, role = self._ledger, self._watcher.tracker, ("observation", "reward")[item]
+        ledger, tracker, role = self._ledger, self._context.tracker, ("observation", "reward")[item]
         if hasattr(value, "batch_size") and hasattr(value, "values"):  # a TensorDict
             value = list(value.values())
         if isinstance(value, list | dict) and value and any(isinstance(x, Tensor) for x in _parts(value)):
@@ -156,11 +157,9 @@ class EnvHooks:
         def handed_over(low: float, high: float) -> None:
             if (kind := values.flaw_of(low, high)) is None:
                 return
-            trail = (
-                tracker.tagged(value) or self._watcher.workers.trail(role) or ledger.adopt(kind, site(), value, since)
-            )
+            trail = tracker.tagged(value) or self._workers.trail(role) or ledger.adopt(kind, site(), value, since)
             trail = ledger.step(trail, "env", site().origin, kind, role)
-            self._watcher.workers.tell(trail)
+            self._workers.tell(trail)
             if values.readable(value):
                 tracker.tag(value, trail)
 

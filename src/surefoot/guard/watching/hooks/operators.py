@@ -12,7 +12,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,14 +22,13 @@ from torch.nn import Parameter
 from surefoot.guard import values
 from surefoot.guard.evidence import frames, operator_names
 from surefoot.guard.evidence.fast_check import limits, within
+from surefoot.guard.evidence.history import ScaleFault
 from surefoot.guard.evidence.operator_names import Operator, operator_for
 from surefoot.guard.evidence.tracker import Applied
 from surefoot.guard.evidence.trails import MAX_SAVED_NUMBERS, Trail
 from surefoot.guard.values import HUGE, INF, PLAIN, readable, waits
+from surefoot.guard.watching.hooks.context import HookContext
 from surefoot.guard.watching.hooks.tiers import Tier
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -41,8 +40,9 @@ _HALF = torch.float16
 
 
 class OperatorHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
+    def __init__(self, context: HookContext) -> None:
+        self._context = context
+        self._tracker, self._history = context.tracker, context.history
         self._quiet, self._wary, self._alert = (Tier(names, self._wrap) for names in operator_names.TIERS)
         self._finite, self._ordinary = limits(math.inf), limits(_ORDINARY_INPUT)
         self._half_limits = limits(math.inf, (_HALF,))
@@ -58,7 +58,7 @@ class OperatorHooks:
         self.last_softmax: tuple[Arguments, Keywords, Tensor, int] | None = None  # with its result's version
 
     def install(self) -> None:
-        patches = self._watcher.patches
+        patches = self._context.patches
         for tier in (self._quiet, self._wary, self._alert):
             patches.on_undo(tier.remove)
         self._quiet.install()
@@ -93,7 +93,7 @@ class OperatorHooks:
         self._following = self._raise(self._wary) and self._raise(self._alert)
 
     def _raise(self, tier: Tier) -> bool:
-        if allowed := self._watcher.installed and not self._watcher.traces:
+        if allowed := self._context.installed and not self._context.options.trace:
             tier.install()
         return allowed
 
@@ -105,55 +105,55 @@ class OperatorHooks:
         return self._wrap_layer(operator, original) if operator.layer else self._wrap_ordinary(operator, original)
 
     def _wrap_risky(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, finite, steep, softmax = self._watcher, self._finite, operator.steep, operator.name == "softmax"
+        context, finite, steep, softmax = self._context, self._finite, operator.steep, operator.name == "softmax"
         powers = operator.name == "pow"
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if watcher.busy or is_dynamo_compiling():
+            if context.busy or is_dynamo_compiling():
                 return result
             smooth = not steep or (powers and args and type(args[-1]) is int and args[-1] > 0)
             if self._following or not within(result, finite) or (not smooth and result.requires_grad):
-                watcher.shield(self._look, operator, args, kwargs, result)
+                context.shield(self._look, operator, args, kwargs, result)
             elif softmax and args:
                 self._keep_softmax(args, kwargs, result)
             return result
 
         def call_in_place(*args: Any, **kwargs: Any) -> Any:
-            if watcher.busy or is_dynamo_compiling():
+            if context.busy or is_dynamo_compiling():
                 return original(*args, **kwargs)
-            before = watcher.shield(_before_writing, args) or args
+            before = context.shield(_before_writing, args) or args
             result = original(*args, **kwargs)
-            watcher.shield(self._look, operator, before, kwargs, result)
+            context.shield(self._look, operator, before, kwargs, result)
             return result
 
         return call_in_place if operator.in_place else call
 
     def _wrap_layer(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, hidden, known, ordinary = self._watcher, self._hidden, self._known_weights, self._ordinary
+        context, hidden, known, ordinary = self._context, self._hidden, self._known_weights, self._ordinary
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if watcher.busy or len(args) < 2 or is_dynamo_compiling():
+            if context.busy or len(args) < 2 or is_dynamo_compiling():
                 return result
             data, weight = args[0], id(args[1])
             if weight not in hidden and (weight not in known or not within(data, ordinary) or data.requires_grad):
-                watcher.shield(self._look_at_input, operator, args)
+                context.shield(self._look_at_input, operator, args)
             if self._following or (getattr(result, "dtype", None) is _HALF and not within(result, self._finite)):
-                watcher.shield(self._follow, operator, args, kwargs, result)
+                context.shield(self._follow, operator, args, kwargs, result)
             return result
 
         return call
 
     def _wrap_ordinary(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, finite, masks, attribute = self._watcher, self._finite, self._masks, self._tracker.attribute
+        context, finite, masks, attribute = self._context, self._finite, self._masks, self._tracker.attribute
         multiplies, arithmetic = operator.name == "mul", operator.name in operator_names.ARITHMETIC
         keeps_masks = operator.name == "sub"
         spoils_masks, writes = operator.name in operator_names.SPOIL_MASKS, operator.name in operator_names.WRITERS
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if watcher.busy or is_dynamo_compiling():
+            if context.busy or is_dynamo_compiling():
                 return result
             if type(target := result) is not Tensor:
                 target = args[0] if result is None and args else result[0] if isinstance(result, tuple) else result
@@ -162,23 +162,23 @@ class OperatorHooks:
             if arithmetic and len(args) == 2:
                 first, second = args
                 if multiplies and (first is second or (noise := self._noise()) is first or noise is second):
-                    watcher.shield(self._look_at_product, operator, args, target)
+                    context.shield(self._look_at_product, operator, args, target)
                 elif target.ndim == 2 and getattr(first, "ndim", 0) + getattr(second, "ndim", 0) == 3:
-                    watcher.shield(watcher.symptoms.combined, first, second, target)
+                    context.shield(context.symptoms.combined, first, second, target)
             for part in (*args, *kwargs.values()) if kwargs else args:
                 if type(part) is not Tensor and isinstance(part, float) and part - part:  # NaN, if it is not finite
                     caller = sys._getframe(1)
                     place = id(caller.f_code), caller.f_lasti
                     if writes and part == part and not self._following and place in masks:
-                        watcher.shield(_tag_mask, target, attribute, masks[place])
+                        context.shield(_tag_mask, target, attribute, masks[place])
                     else:
-                        watcher.shield(self._look_at_constant, operator, args, kwargs, target, place)
+                        context.shield(self._look_at_constant, operator, args, kwargs, target, place)
                     return result
             delicate = target.dtype is _HALF or (spoils_masks and self._masked)
             if self._following or (
                 delicate and not within(target, finite) and not (keeps_masks and self._passes_mask(args, target))
             ):
-                watcher.shield(self._follow, operator, args, kwargs, target)
+                context.shield(self._follow, operator, args, kwargs, target)
             return result
 
         return call
@@ -207,7 +207,7 @@ class OperatorHooks:
             self._raise(self._wary)
         if operator.name == "softmax" and args and result.numel() <= MAX_SAVED_NUMBERS:
             self._keep_softmax(args, kwargs, result)
-        if not self._watcher.traces and (operator.name != "empty" or _allocated_by_user(result)):
+        if not self._context.options.trace and (operator.name != "empty" or _allocated_by_user(result)):
             self._tracker.check(Applied(operator, args, kwargs, result))
 
     def _keep_softmax(self, args: Arguments, kwargs: Keywords, result: Tensor) -> None:
@@ -220,7 +220,7 @@ class OperatorHooks:
         self, operator: Operator, args: Arguments, kwargs: Keywords, result: Tensor, place: Any
     ) -> None:
         """An operator was given NaN or inf as a plain number."""
-        if not readable(result) or _is_recording() or self._watcher.traces:
+        if not readable(result) or _is_recording() or self._context.options.trace:
             return
         applied = Applied(operator, args, kwargs, result)
         constant = next(part for part in applied.inputs() if isinstance(part, float) and part - part)
@@ -244,7 +244,7 @@ class OperatorHooks:
             # Only what is written matters, and the buffer may be large.
             written = args[-1] if len(args) > 1 else next(iter(kwargs.values()), None)
             if not (isinstance(written, Tensor) and waits(written)):
-                if (kind := values.flaw(written)) and not self._watcher.traces:
+                if (kind := values.flaw(written)) and not self._context.options.trace:
                     self._tracker.examine(applied, kind)
                 return
             if not self._tracker.suspects(Applied(operator, (written,), {}, result)):
@@ -287,7 +287,27 @@ class OperatorHooks:
         if args[0] is args[1]:
             self._look(operator, args, {}, result)
         elif not _is_recording():
-            self._watcher.samplers.look_at_scale(args[self._noise() is args[0]])
+            scale = args[1] if self._noise() is args[0] else args[0]
+            self.look_at_scale(scale)
+
+    def look_at_scale(self, scale: Any) -> None:
+        """Remember a scale that is out of range. It is no harm yet, but it explains one that follows."""
+        if not readable(scale):
+            return
+        tracker, kept = self._tracker, scale.detach()
+        origin = frames.user_line() if waits(scale) else None
+
+        def judge(low: float, high: float) -> None:
+            if low < 1e-9 or high > HUGE:
+                line, fault = origin or frames.user_line(), self._history.scale_fault
+                if fault is None or fault.update != tracker.ledger.update:
+                    self._history.scale_fault = ScaleFault(low, high, line, tracker.ledger.update)
+                if high > HUGE:
+                    self.be_thorough()
+                if high == math.inf and (trail := tracker.tagged(kept)):
+                    tracker.tag(kept, tracker.ledger.step(trail, "scale", line, INF, "scale"))
+
+        tracker.when_read(kept, judge)
 
     def _wrap_noise(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -301,9 +321,9 @@ class OperatorHooks:
     def _constructed(self) -> Callable[..., None]:
         def __init__(tensor: Tensor, *args: Any, **kwargs: Any) -> None:
             # torch.Tensor(data) and torch.Tensor(3, 4): a type cannot be wrapped, but its __init__ can be set.
-            if not (is_dynamo_compiling() or self._watcher.busy) and type(tensor) is Tensor and args:
+            if not (is_dynamo_compiling() or self._context.busy) and type(tensor) is Tensor and args:
                 path = "torch.empty" if isinstance(args[0], int | torch.Size) else "torch.tensor"
-                self._watcher.shield(self._look, operator_for(path), args, {}, tensor)
+                self._context.shield(self._look, operator_for(path), args, {}, tensor)
 
         return __init__
 

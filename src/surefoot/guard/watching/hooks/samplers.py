@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +17,10 @@ from surefoot.guard import values
 from surefoot.guard.diagnosis.evidence import Harm, Refused
 from surefoot.guard.evidence import frames
 from surefoot.guard.evidence.fast_check import limits, within
-from surefoot.guard.evidence.history import ScaleFault
-from surefoot.guard.evidence.trails import Call, Trail, describe
-from surefoot.guard.values import HUGE, INF, NAN, readable, waits
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.evidence.trails import Call, describe
+from surefoot.guard.values import HUGE, NAN, readable, waits
+from surefoot.guard.watching.hooks.context import Found, HookContext
+from surefoot.guard.watching.hooks.operators import OperatorHooks
 
 _SCALES = (
     "scale",
@@ -62,13 +60,14 @@ _ENTROPY_EVERY = 61  # prime, so as not to fall in step with an episode
 
 
 class SamplerHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
+    def __init__(self, context: HookContext, operators: OperatorHooks) -> None:
+        self._context, self._operators = context, operators
+        self._tracker, self._history = context.tracker, context.history
         self._samples = 0
         self._ordinary = limits(1e4)
 
     def install(self) -> None:
-        patches = self._watcher.patches
+        patches = self._context.patches
         for owner, path, name, names in FUNCTIONS:
             patches.wrap(owner, name, partial(self._wrap_function, f"{path}.{name}", names))
         for cls in {cls for cls in vars(distributions).values() if isinstance(cls, type)}:
@@ -97,40 +96,40 @@ class SamplerHooks:
         return watched
 
     def _wrap_function(self, path: str, names: tuple[str, ...], original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, discrete = self._watcher, path.endswith(("multinomial", "choice"))
+        context, discrete = self._context, path.endswith(("multinomial", "choice"))
 
         def arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
             given = {**dict(zip(names, args, strict=False)), **kwargs}
             return {name: given[name] for name in names if name not in ("", "self") and given.get(name) is not None}
 
-        def refusal(args: tuple[Any, ...], kwargs: dict[str, Any], certain: bool) -> tuple[Harm, Trail | None] | None:
+        def refusal(args: tuple[Any, ...], kwargs: dict[str, Any], certain: bool) -> Found | None:
             call = Call(path, args[names[0] == "self" :], kwargs)
             return self._refusal(path.replace("._C._nn", ".nn.functional"), arguments(args, kwargs), call, certain)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or watcher.busy:
+            if is_dynamo_compiling() or context.busy:
                 return original(*args, **kwargs)
             # On a device, a bad probability trips an assertion that takes the evidence, and the process, with it.
             on_device = names[0] == "input" and args and type(args[0]) is Tensor and waits(args[0])
-            if on_device and watcher.shield(_invalid_on_device, args[0], discrete):
-                watcher.stop_for(watcher.shield(refusal, args, kwargs, False))
+            if on_device and context.shield(_invalid_on_device, args[0], discrete):
+                self._stop_for(refusal, args, kwargs, certain=False)
             try:
                 result = original(*args, **kwargs)
             except (ValueError, RuntimeError) as error:
-                self._refused(error, refusal, args, kwargs, False)
+                self._refused(error, refusal, args, kwargs, certain=False)
                 raise
             if discrete:
                 self._samples += 1
                 if self._samples % _ENTROPY_EVERY == 1:
-                    watcher.shield(watcher.symptoms.sampled, *arguments(args, kwargs).values())
+                    context.shield(context.symptoms.sampled, *arguments(args, kwargs).values())
             elif path == "torch.normal" and len(args) > 1 and "distributions" not in _caller():
-                watcher.shield(self.look_at_scale, args[1])
+                context.shield(self._operators.look_at_scale, args[1])
             return result
 
         return call
 
     def _wrap_distribution(self, cls: type, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher, path = self._watcher, f"torch.distributions.{cls.__name__}"
+        context, path = self._context, f"torch.distributions.{cls.__name__}"
         names = list(inspect.signature(original).parameters)[1:]
         constrained, continuous = list(cls.arg_constraints), "loc" in cls.arg_constraints  # type: ignore[attr-defined]
         normalises = cls is distributions.Categorical
@@ -143,20 +142,20 @@ class SamplerHooks:
             return self._refusal(cls.__name__, parameters, Call(path, args, kwargs), certain)
 
         def __init__(made: Any, *args: Any, **kwargs: Any) -> None:
-            if is_dynamo_compiling() or watcher.busy:
+            if is_dynamo_compiling() or context.busy:
                 return original(made, *args, **kwargs)
             try:
                 original(made, *args, **kwargs)
             except (ValueError, RuntimeError) as error:
-                self._refused(error, refusal, made, args, kwargs, False)
+                self._refused(error, refusal, made, args, kwargs, certain=False)
                 raise
             if continuous:
-                watcher.shield(self._look_at_gaussian, made)
+                context.shield(self._look_at_gaussian, made)
             # Without validation torch accepts anything. Even with it, "probabilities" that are all negative pass, once
             # they have been divided by their sum.
             probs = kwargs.get("probs", args[0] if args else None) if normalises else None
-            if (probs is not None or not made._validate_args) and watcher.shield(_may_be_invalid, made, probs):
-                watcher.stop_for(watcher.shield(refusal, made, args, kwargs, True))
+            if (probs is not None or not made._validate_args) and context.shield(_may_be_invalid, made, probs):
+                self._stop_for(refusal, made, args, kwargs, certain=True)
 
         return __init__
 
@@ -179,44 +178,30 @@ class SamplerHooks:
 
         return _validate_sample
 
-    def _refused(self, error: Exception, refusal: Callable[..., Any], *args: Any) -> None:
+    def _refused(self, error: Exception, refusal: Callable[..., Found | None], *args: Any, **kwargs: Any) -> None:
+        """The sampler has raised. That is harm only if the program does not catch it."""
         if _ABOUT_VALUES.search(str(error)):
-            self._watcher.stop_if_uncaught(error, self._watcher.shield(refusal, *args))
+            found = self._context.shield(refusal, *args, **kwargs)
+            self._context.stop_if_uncaught(error, found)
+
+    def _stop_for(self, refusal: Callable[..., Found | None], *args: Any, certain: bool) -> None:
+        """The sampler has not raised, but its input looks invalid."""
+        if found := self._context.shield(refusal, *args, certain=certain):
+            self._context.shield(self._context.on_harm, *found)
 
     def _look_at_gaussian(self, made: Any) -> None:
         if torch._C._get_tracing_state():
             return
         if not within(loc := vars(made).get("loc"), self._ordinary) and readable(loc):
             self._tracker.when_read(loc, self._judge_mean)
-        self.look_at_scale(vars(made).get("scale"))
+        self._operators.look_at_scale(vars(made).get("scale"))
 
     def _judge_mean(self, low: float, high: float) -> None:
         if HUGE < (peak := max(-low, high)) < math.inf:
             self._history.mean_peak = max(self._history.mean_peak, peak)
-            self._watcher.operators.be_thorough()
+            self._operators.be_thorough()
 
-    def look_at_scale(self, scale: Any) -> None:
-        """Remember a scale that is out of range. It is no harm yet, but it explains one that follows."""
-        if not readable(scale):
-            return
-        tracker, kept = self._tracker, scale.detach()
-        origin = frames.user_line() if waits(scale) else None
-
-        def judge(low: float, high: float) -> None:
-            if low < 1e-9 or high > HUGE:
-                line, fault = origin or frames.user_line(), self._history.scale_fault
-                if fault is None or fault.update != tracker.ledger.update:
-                    self._history.scale_fault = ScaleFault(low, high, line, tracker.ledger.update)
-                if high > HUGE:
-                    self._watcher.operators.be_thorough()
-                if high == math.inf and (trail := tracker.tagged(kept)):
-                    tracker.tag(kept, tracker.ledger.step(trail, "scale", line, INF, "scale"))
-
-        tracker.when_read(kept, judge)
-
-    def _refusal(
-        self, sampler: str, given: dict[str, Any], call: Call | None, certain: bool
-    ) -> tuple[Harm, Trail | None] | None:
+    def _refusal(self, sampler: str, given: dict[str, Any], call: Call | None, certain: bool) -> Found | None:
         """The argument at fault, if one is: a wrong shape or type is the program's own error."""
         self._tracker.queue.flush()
         for name, value in given.items():
@@ -246,9 +231,9 @@ class SamplerHooks:
 
     def _corrupted(self, probabilities: Any, lowest: float) -> bool:
         """Whether these are the last softmax's output, untouched by torch, and yet not what it gives."""
-        if not self._watcher.operators.last_softmax or lowest >= 0 or not isinstance(probabilities, Tensor):
+        if not self._operators.last_softmax or lowest >= 0 or not isinstance(probabilities, Tensor):
             return False
-        arguments, keywords, result, version = self._watcher.operators.last_softmax
+        arguments, keywords, result, version = self._operators.last_softmax
         if result.untyped_storage() is not probabilities.untyped_storage():
             return False
         if version not in (-1, None if result.is_inference() else result._version):

@@ -3,11 +3,10 @@
 import gc
 import os
 import shutil
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,17 +19,17 @@ from surefoot.guard.evidence import frames
 from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.trails import Event, Trail
 from surefoot.guard.values import NAN
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.watching.hooks.context import HookContext
 
 
 class SavingHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._tracker = watcher, watcher.tracker
+    def __init__(self, context: HookContext, weights: Callable[[], Iterable[Tensor]]) -> None:
+        """`weights` lists those that the other hooks have seen in use."""
+        self._context, self._weights = context, weights
+        self._tracker = context.tracker
 
     def install(self) -> None:
-        patches = self._watcher.patches
+        patches = self._context.patches
         patches.wrap(torch, "load", self._wrap_load)
         patches.wrap(torch, "save", self._wrap_save)
         for owner in (Module, Optimizer):
@@ -39,8 +38,8 @@ class SavingHooks:
         patches.on_import("stable_baselines3.common.base_class", self._watch_sb3)
 
     def _watch_safetensors(self, module: ModuleType) -> None:
-        self._watcher.patches.wrap(module, "save_file", self._wrap_save)
-        self._watcher.patches.wrap(module, "load_file", self._wrap_load)
+        self._context.patches.wrap(module, "save_file", self._wrap_save)
+        self._context.patches.wrap(module, "load_file", self._wrap_load)
 
     def _watch_sb3(self, module: ModuleType) -> None:
         """SB3 empties the old archive before torch.save is called, which would be too late to keep it."""
@@ -48,17 +47,17 @@ class SavingHooks:
         def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             def save_to_zip_file(path: Any, *args: Any, **kwargs: Any) -> Any:
                 named = isinstance(path, str | os.PathLike) and not Path(path).suffix
-                self._watcher.shield(self._before_saving, kwargs.get("params"), f"{path}.zip" if named else path)
+                self._context.shield(self._before_saving, kwargs.get("params"), f"{path}.zip" if named else path)
                 return original(path, *args, **kwargs)
 
             return save_to_zip_file
 
-        self._watcher.patches.wrap(module, "save_to_zip_file", wrap)
+        self._context.patches.wrap(module, "save_to_zip_file", wrap)
 
     def _wrap_load(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def load(*args: Any, **kwargs: Any) -> Any:
-            loaded = self._watcher.unwatched(original, *args, **kwargs)
-            self._watcher.shield(self._tag_loaded, loaded, args[0] if args else None)
+            loaded = self._context.unwatched(original, *args, **kwargs)
+            self._context.shield(self._tag_loaded, loaded, args[0] if args else None)
             return loaded
 
         return load
@@ -78,8 +77,8 @@ class SavingHooks:
 
     def _wrap_load_state(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def load_state_dict(owner: Any, *args: Any, **kwargs: Any) -> Any:
-            result = self._watcher.unwatched(original, owner, *args, **kwargs)
-            self._watcher.shield(self._judge_loaded, owner, args[0] if args else kwargs.get("state_dict"))
+            result = self._context.unwatched(original, owner, *args, **kwargs)
+            self._context.shield(self._judge_loaded, owner, args[0] if args else kwargs.get("state_dict"))
             return result
 
         return load_state_dict
@@ -97,13 +96,13 @@ class SavingHooks:
             # A buffer may hold NaN on purpose. It is tagged, and named as the cause only if it goes on to do harm.
             if type(tensor) is Parameter or isinstance(owner, Optimizer):
                 what = f"it was loaded into {type(owner).__name__}"
-                self._watcher.harm(Harm("weight", what, frames.user_line()), trail)
+                self._context.on_harm(Harm("weight", what, frames.user_line()), trail)
 
     def _wrap_save(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def save(*args: Any, **kwargs: Any) -> Any:
             saved, target, *_ = (*args, *kwargs.values(), None, None)
-            self._watcher.shield(self._before_saving, saved, target)
-            return self._watcher.unwatched(partial(original, *args, **kwargs))
+            self._context.shield(self._before_saving, saved, target)
+            return self._context.unwatched(original, *args, **kwargs)
 
         return save
 
@@ -115,18 +114,16 @@ class SavingHooks:
         # A state dict holds plain tensors. Only the collector can tell which of them are some parameter's memory.
         parameters = [each for each in gc.get_objects() if type(each) is Parameter]
         weights = {
-            id(each.untyped_storage()): each
-            for each in (*parameters, *self._watcher.weights())
-            if values.readable(each)
+            id(each.untyped_storage()): each for each in (*parameters, *self._weights()) if values.readable(each)
         }
         for name, tensor in bad.items():
             if (weight := weights.get(id(tensor.untyped_storage()))) is not None:
                 what = f"{name} was about to be saved{f' to {path.name}' if path else ''}"
                 trail = self._tracker.trail_of(weight, values.flaw(weight) or NAN, CallSite(frames.user_line()))
-                self._watcher.harm(Harm("checkpoint", what, frames.user_line()), trail)
+                self._context.on_harm(Harm("checkpoint", what, frames.user_line()), trail)
         # Not a weight, so it may be meant; but a normaliser's statistics are as precious. Keep what was there.
         if path and path.is_file() and not (spare := path.with_name(f"{path.name}.before-nan")).exists():
             shutil.copy2(path, spare)
-            self._watcher.say(
+            self._context.say(
                 f"{next(iter(bad))} is not finite in what is being saved to {path}. Kept the old file as {spare.name}."
             )

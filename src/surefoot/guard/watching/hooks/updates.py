@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,10 +24,9 @@ from surefoot.guard.evidence.fast_check import limits, within
 from surefoot.guard.evidence.trails import Call, Event, Trail
 from surefoot.guard.incidents import Origin
 from surefoot.guard.values import HUGE, INF, NAN, PLAIN, readable, waits
+from surefoot.guard.watching.hooks.context import HookContext
+from surefoot.guard.watching.hooks.operators import OperatorHooks
 from surefoot.guard.watching.snapshots import Snapshot, peak
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
 
 SNAPSHOT_BYTES = 192 << 20  # for all optimisers together
 _STUCK_AFTER = 100  # bad losses in a row that nothing learned from
@@ -55,9 +54,9 @@ class Backward:
 
 
 class UpdateHooks:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._tracker, self._history = watcher, watcher.tracker, watcher.history
-        self._ledger = watcher.tracker.ledger
+    def __init__(self, context: HookContext, operators: OperatorHooks, on_update: Callable[[], None]) -> None:
+        self._context, self._operators, self._on_update = context, operators, on_update
+        self._tracker, self._ledger, self._history = context.tracker, context.tracker.ledger, context.history
         self.states: weakref.WeakKeyDictionary[Optimizer, OptimiserState] = weakref.WeakKeyDictionary()
         self._backward = Backward()
         self._stepping: OptimiserState | None = None
@@ -66,10 +65,11 @@ class UpdateHooks:
         self._has_optimizer = False
         self._by_hand: OptimiserState | None = None
         self._by_hand_blame: Trail | None = None
-        self.loss_was_finite: bool | None = None  # when a gradient that may be applied by hand went bad
+        self._loss_was_finite: bool | None = None  # when a gradient that may be applied by hand went bad
 
     def install(self) -> None:
-        patches = self._watcher.patches
+        self._tracker.on_bad_weight = self.bad_weight
+        patches = self._context.patches
         for name in ("backward", "grad"):
             patches.wrap(torch.autograd, name, partial(self._wrap_backward, name))
         patches.wrap(Optimizer, "add_param_group", self._wrap_adding)
@@ -85,17 +85,17 @@ class UpdateHooks:
         return add_param_group
 
     def _wrap_backward(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher = self._watcher
+        context = self._context
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_compiling() or not args:
                 return original(*args, **kwargs)
-            watcher.busy = False  # in case an optimiser's step raised, and never reached the hook that clears it
+            context.resume()  # in case an optimiser's step raised, and never reached the hook that resumes
             loss = args[0][0] if isinstance(args[0], list | tuple) and args[0] else args[0]
-            watcher.shield(self._before_backward, loss)
+            context.shield(self._before_backward, loss)
             result = original(*args, **kwargs)
             if not self._has_optimizer and readable(loss):
-                watcher.shield(self._after_backward_by_hand, loss, result if name == "grad" else None)
+                context.shield(self._after_backward_by_hand, loss, result if name == "grad" else None)
             return result
 
         return call
@@ -107,7 +107,7 @@ class UpdateHooks:
             tracker.gradient_trails.clear()
         backward = self._backward
         backward.origin, backward.norm = origin, None
-        self._watcher.symptoms.differentiated(loss)
+        self._context.symptoms.differentiated(loss)
         if within(loss, self._ordinary) or not readable(loss):
             self._bad_losses = 0
             return
@@ -121,15 +121,15 @@ class UpdateHooks:
                     tracker.trail_of(kept.requires_grad_(), kind, site), "loss", origin, kind, "loss"
                 )
             elif max(-low, high) > 1e24 or (max(-low, high) > HUGE and self._history.weight_growth > 100):
-                self._watcher.operators.be_thorough()
+                self._operators.be_thorough()
 
         tracker.when_read(kept, judge)
-        if self._bad_losses >= _STUCK_AFTER and not self._watcher.recovers:
+        if self._bad_losses >= _STUCK_AFTER and not self._context.options.recover:
             what = f"{_STUCK_AFTER} losses in a row were not finite, and their updates were all skipped"
-            self._watcher.harm(Harm("loss", what, origin, loss_finite=False), backward.bad_loss)
+            self._context.on_harm(Harm("loss", what, origin, loss_finite=False), backward.bad_loss)
 
     def _wrap_clip(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        watcher = self._watcher
+        context = self._context
 
         def refusal() -> tuple[Harm, Trail] | None:
             harm = Harm("gradient", "clip_grad_norm_ refused a gradient that is not finite", frames.user_line())
@@ -137,33 +137,34 @@ class UpdateHooks:
             return harm, self._blame([], NAN)
 
         def clip_grad_norm_(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or watcher.busy:
+            if is_compiling() or context.busy:
                 return original(*args, **kwargs)
-            watcher.busy = True  # the clip only spreads a bad number, and its operators would blur the trail
             try:
-                self._backward.norm = norm = original(*args, **kwargs)
-                return norm
+                # The clip only spreads a bad number, and its operators would blur the trail.
+                norm = context.unwatched(original, *args, **kwargs)
             except RuntimeError as error:
                 if "non-finite" in str(error):
-                    watcher.stop_if_uncaught(error, watcher.shield(refusal))
+                    context.stop_if_uncaught(error, context.shield(refusal))
                 raise
-            finally:
-                watcher.busy = False
+            self._backward.norm = norm
+            return norm
 
         return clip_grad_norm_
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not is_compiling():
-            has_closure = (args[1] if len(args) > 1 else kwargs.get("closure")) is not None
-            self._watcher.shield(self._judge_gradients, optimizer, has_closure)
-            self._watcher.busy = (
-                not has_closure
-            )  # an optimiser's own operators are many, and are judged by their result
+        if is_compiling():
+            return
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        self._context.shield(self._judge_gradients, optimizer, has_closure=closure is not None)
+        if closure is None:
+            self._context.pause()  # an optimiser's own operators are many, and are judged by their result
+        else:
+            self._context.resume()  # the closure runs the program's forward pass
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         if not is_compiling():
-            self._watcher.busy = False
-            self._watcher.shield(self._judge_step, optimizer)
+            self._context.resume()
+            self._context.shield(self._judge_step, optimizer)
 
     def _state_of(self, optimizer: Optimizer) -> OptimiserState:
         state, count = self.states.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
@@ -184,7 +185,7 @@ class UpdateHooks:
         return state.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
 
     def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
-        self._watcher.raise_if_stopped()
+        self._context.raise_if_stopped()
         state = self._stepping = self._state_of(optimizer)
         self._tracker.queue.flush()
         if has_closure or getattr(optimizer, "found_inf", None) is not None:  # a fused step skips by itself
@@ -203,9 +204,9 @@ class UpdateHooks:
             bad = [part for part in dense if values.flaw(part)]
             what = f"{type(optimizer).__name__} was about to apply {kind} to {len(bad)} of {len(dense)} weight tensors"
             harm = Harm("gradient", what, frames.user_line(), loss_finite=self._backward.bad_loss is None)
-            self._watcher.harm(harm, self._blame(bad, kind), partial(_skip, optimizer))
+            self._context.on_harm(harm, self._blame(bad, kind), partial(_skip, optimizer))
         elif state.gradient_peak > 1e3 * HUGE:
-            self._watcher.operators.be_thorough()
+            self._operators.be_thorough()
 
     def _blame(self, gradients: list[Tensor], kind: str) -> Trail:
         """The trail that spoiled these gradients."""
@@ -239,7 +240,7 @@ class UpdateHooks:
             trail = self._ledger.note(event)
         what = f"{len(bad)} of {len(state.parameters)} weight tensors held {kind} after {name}'s step"
         harm = Harm("weight", what, origin, loss_finite=self._backward.bad_loss is None)
-        self._watcher.harm(
+        self._context.on_harm(
             harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None
         )
         self._finish_update(state, self._history.weight_peak)
@@ -250,12 +251,12 @@ class UpdateHooks:
         if growth >= history.weight_growth or history.weight_growth < 2:
             history.weight_peak, history.weight_growth = max(largest, history.weight_peak), max(growth, 1.0)
         if growth > 1e4 or (growth > 30 and state.gradient_peak > 1e6):
-            self._watcher.operators.be_thorough()
-        self._watcher.symptoms.stepped(state, largest)
+            self._operators.be_thorough()
+        self._context.symptoms.stepped(id(state), weight_peak=largest, gradient_peak=state.gradient_peak)
         self._ledger.update += 1
         self._backward.stepped, self._bad_losses = True, 0
         self._tracker.graph_trails.clear()
-        self._watcher.updated()
+        self._on_update()
 
     def _after_backward_by_hand(self, loss: Tensor, gradients: Any) -> None:
         """With no optimiser there is no step to stop, so weights are judged at the next pass that uses them."""
@@ -272,7 +273,7 @@ class UpdateHooks:
             self._by_hand.gradient_peak = peak(given)
             if not math.isfinite(self._by_hand.gradient_peak):
                 self._by_hand_blame = self._blame(given, NAN)
-                self.loss_was_finite = self._backward.bad_loss is None
+                self._loss_was_finite = self._backward.bad_loss is None
                 for part in filter(values.flaw, given):
                     self._tracker.tag(part, self._by_hand_blame)
             self._finish_update(self._by_hand, largest)
@@ -281,7 +282,12 @@ class UpdateHooks:
         """For weights that may have changed outside any optimiser's step."""
         for weight in filter(values.is_ruined, weights):
             trail = self._by_hand_blame or self._tracker.trail_of(weight, values.flaw(weight) or NAN)
-            self._watcher.bad_weight(weight, trail)
+            self.bad_weight(weight, trail)
+
+    def bad_weight(self, weight: Tensor, trail: Trail) -> None:
+        what = f"a weight of shape {list(weight.shape)} holds {values.flaw(weight)}"
+        harm = Harm("weight", what, frames.user_line(), loss_finite=self._loss_was_finite)
+        self._context.on_harm(harm, trail)
 
     def parameters(self) -> list[Tensor]:
         states = [*self.states.values(), *filter(None, [self._by_hand])]

@@ -8,15 +8,13 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.trails import Event, Operand, Trail
 from surefoot.guard.files import write_atomically
 from surefoot.guard.incidents import Origin
-
-if TYPE_CHECKING:
-    from surefoot.guard.watching.watcher import Watcher
+from surefoot.guard.watching.hooks.context import HookContext
 
 
 class _Starter:
@@ -32,8 +30,9 @@ class _Starter:
 class WorkerHooks:
     """Workers write notes to a private temporary folder, which is made when the first one starts."""
 
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher, self._ledger = watcher, watcher.tracker.ledger
+    def __init__(self, context: HookContext) -> None:
+        self._context = context
+        self._ledger = context.tracker.ledger
         self.folder: Path | None = None
         self.first_process = os.getpid()
         self._told: set[Trail] = set()
@@ -42,36 +41,37 @@ class WorkerHooks:
     def in_worker(self) -> bool:
         return os.getpid() != self.first_process
 
-    def install(self, start: Callable[..., None]) -> None:
-        """`start(options, folder, first_process)` must be importable by name."""
+    def install(self, *, start: Callable[..., None], run_worker: Callable[[Callable[[], None]], None]) -> None:
+        """`start(options, folder, first_process)` begins a watch in a spawned worker, and must be importable by name.
+
+        `run_worker` is given a worker's own function to run.
+        """
 
         def wrap_start(original: Callable[..., Any]) -> Callable[..., Any]:
             def start_process(*args: Any, **kwargs: Any) -> Any:
-                self._watcher.shield(self._make_folder)
+                self._context.shield(self._make_folder)
                 return original(*args, **kwargs)
 
             return start_process
 
         def wrap_preparation(original: Callable[..., Any]) -> Callable[..., Any]:
             def get_preparation_data(name: str) -> dict[str, Any]:
-                return {
-                    **original(name),
-                    "surefoot": _Starter(start, self._watcher.options, self.folder, self.first_process),
-                }
+                starter = _Starter(start, self._context.options, self.folder, self.first_process)
+                return {**original(name), "surefoot": starter}
 
             return get_preparation_data
 
         def wrap_run(original: Callable[..., Any]) -> Callable[..., Any]:
             def _bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
                 run = process.run
-                process.run = lambda: self._watcher.run_worker(run)
+                process.run = lambda: run_worker(run)
                 return original(process, *args, **kwargs)
 
             return _bootstrap
 
-        self._watcher.patches.wrap(multiprocessing.process.BaseProcess, "start", wrap_start)
-        self._watcher.patches.wrap(multiprocessing.process.BaseProcess, "_bootstrap", wrap_run)
-        self._watcher.patches.wrap(multiprocessing.spawn, "get_preparation_data", wrap_preparation)
+        self._context.patches.wrap(multiprocessing.process.BaseProcess, "start", wrap_start)
+        self._context.patches.wrap(multiprocessing.process.BaseProcess, "_bootstrap", wrap_run)
+        self._context.patches.wrap(multiprocessing.spawn, "get_preparation_data", wrap_preparation)
 
     def _make_folder(self) -> None:
         self.folder = self.folder or Path(tempfile.mkdtemp(prefix="surefoot-"))
