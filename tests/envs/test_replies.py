@@ -280,7 +280,7 @@ def test_a_new_batch_env_stands_in_for_one_that_has_raised(tmp_path):
         return made[-1]
 
     summary = surefoot.train(make, tmp_path, steps=512, rollout_steps=64, quiet=True).summary
-    assert (summary["faults"], summary["return"], len(made)) == ({"env-error": 2}, 2, 2)
+    assert (summary["faults"], summary["return"], len(made)) == ({"env-error": 1}, 2, 2)
 
 
 @pytest.mark.parametrize("kind", ALL)

@@ -18,6 +18,9 @@ UNNAMED = "python:"
 UNTRUSTED = "untrusted:"
 """Is put before a name that was read from somebody else's checkpoint, so that it cannot be resolved."""
 
+USER_ERRORS = (Exception, SystemExit)
+"""What users' code raises. A `sys.exit()` in it would otherwise end the run as if that had succeeded."""
+
 handed_over: dict[str, Callable[..., Any]] = {}
 importing: list[str] = []
 """The user's file that is being run for its definitions, if any."""
@@ -95,7 +98,7 @@ def resolve(reference: str, key: str) -> Callable[..., Any]:
     importing.append(where)
     try:
         module = modules.run_file(Path(where).resolve()) if where.endswith(".py") else modules.import_module(where)
-    except Exception as error:
+    except USER_ERRORS as error:
         raise UsageError(f"{key}={reference}: importing it failed with {describe_exception(error)}") from error
     finally:
         importing.pop()

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,13 @@ class Failure:
     line: tuple[str, int] | None = None
     """The file and line in the user's code."""
     traceback: str = ""
+    bystander: bool = False
+    """The env only went down with another one, whose failure is the one that counts."""
+
+    def spread(self, starting: Mapping[int, bool]) -> list["Failure"]:
+        """As one fault that takes down several envs. `starting` says of each whether it is between episodes."""
+        counted = min(starting, key=starting.__getitem__, default=None)
+        return [replace(self, env=env, in_reset=starts, bystander=env != counted) for env, starts in starting.items()]
 
 
 @dataclass(frozen=True)

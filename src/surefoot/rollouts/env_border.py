@@ -33,6 +33,8 @@ class EnvFault:
     env: int
     spoils_step: bool
     """False if the step ended its episode soundly, and only the start of the next one is bad."""
+    bystander: bool = False
+    """As in `Failure`."""
 
 
 @kernel

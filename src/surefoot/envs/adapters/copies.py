@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from surefoot.envs.adapters.lifetimes import Claim, abandon, discard, next_seed
+from surefoot.envs.adapters.lifetimes import Claim, abandon, discard, finish, next_seed
 from surefoot.envs.adapters.wrappers import set_attributes
 from surefoot.envs.batch import Failure
 from surefoot.envs.checks.replies import failure_from
@@ -26,7 +26,7 @@ class Copies:
             self._claim.release()
             raise
 
-    def failed(self, index: int, error: Exception, method: str, in_reset: bool = False) -> Failure:
+    def failed(self, index: int, error: BaseException, method: str, in_reset: bool = False) -> Failure:
         self._broken.add(index)
         return failure_from(error, self.envs[index], method, index, in_reset)
 
@@ -58,4 +58,4 @@ class Copies:
             elif index in self._broken:
                 discard(env.close)
             else:
-                env.close()
+                finish(env.close)

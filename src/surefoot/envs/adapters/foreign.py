@@ -92,7 +92,7 @@ class Recipe:
             raise UsageError(f"source={self.source}: {error}{for_unknown_id(self.source)}") from error
         except gymnasium.error.Error as error:
             raise UsageError(f"source={self.source}: {error}") from error
-        except Exception as error:
+        except references.USER_ERRORS as error:
             raise UsageError(f"Making {self.source} failed with {references.describe_exception(error)}") from error
 
     def _build(self, setup: Setup, first: int, seeds: list[int], made: Any) -> BatchEnv:

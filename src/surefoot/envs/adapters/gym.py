@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.envs.adapters.copies import Copies
 from surefoot.envs.adapters.normalising import pass_raw_observations, pass_raw_rewards, space_of_raw_values
 from surefoot.envs.adapters.scores import Tally, scoring_layer
@@ -105,7 +106,7 @@ class GymEnvs(BatchEnv):
             return
         try:
             offered = None if own.mask_holder is None else offered_mask(own.mask_holder)
-        except Exception as error:
+        except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "action_masks", self._intake.in_reset))
         observed = None if self._vector_shape else own.masks.in_observation(observation)
         self._intake.mask(index, 0, own.masks, offered, observed, info)
@@ -130,7 +131,7 @@ class GymEnvs(BatchEnv):
             reply = self._reset_reply(index, seed, afresh)
         except Malformed:
             raise
-        except Exception as error:
+        except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "reset", in_reset=True))
             self.agent.observation[index] = 0
             return
@@ -192,7 +193,7 @@ class GymEnvs(BatchEnv):
                 reply = env.step(action)
             except Malformed:
                 raise
-            except Exception as error:
+            except USER_ERRORS as error:
                 self.failures.append(self._copies.failed(index, error, "step"))
                 continue
             if type(reply) is not tuple or len(reply) != 5 or type(reply[4]) is not dict:
@@ -224,7 +225,7 @@ class GymEnvs(BatchEnv):
         if tally := self._fittings[index].tally:
             try:
                 self._intake.score(index, tally.close_episode(self.envs[index].reset))
-            except Exception as error:
+            except USER_ERRORS as error:
                 self.failures.append(self._copies.failed(index, error, "reset"))
         return True
 

@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.envs.adapters.lifetimes import next_seed
 from surefoot.envs.adapters.sub_envs import Note
 from surefoot.envs.adapters.vector_stack import VectorStack
@@ -77,10 +77,10 @@ class GymVectorEnv(BatchEnv):
             yield
         except Malformed as complaint:
             raise breach(self.env, method, complaint) from None
-        except Exception as error:
+        except USER_ERRORS as error:
             self._is_broken = True
             failure = failure_from(error, self.env, method)
-            self.failures += [replace(failure, env=i, in_reset=bool(x)) for i, x in enumerate(starting)]
+            self.failures += failure.spread(dict(enumerate(starting.tolist())))
         self._is_running = False
 
     def _observe(self, observation: Any, where: np.ndarray, starting: np.ndarray) -> None:
@@ -148,7 +148,7 @@ class GymVectorEnv(BatchEnv):
         if self._resets_alone and under_way.any():
             try:
                 reply = self._stack.reset_some(under_way)
-            except Exception as error:
+            except USER_ERRORS as error:
                 if isinstance(error, Relayed | EnvError) or self._stack.mode == AutoresetMode.DISABLED:
                     raise
                 self._resets_alone = False  # One of its wrappers refuses.

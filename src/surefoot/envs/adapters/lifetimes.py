@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.errors import UsageError
 
 CLOSE_SECONDS = 3.0
@@ -52,9 +53,15 @@ def seed_process(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
+def finish(close: Callable[[], Any]) -> None:
+    """Close a sound env. Some end with `sys.exit()`, as a pygame program does."""
+    with contextlib.suppress(SystemExit):
+        close()
+
+
 def discard(close: Callable[[], Any]) -> None:
     """Close an env that has failed, and may well fail in that too."""
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(*USER_ERRORS):
         close()
 
 

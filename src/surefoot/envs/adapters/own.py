@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from surefoot.envs.adapters.lifetimes import Claim, abandon, discard
+from surefoot.config.references import USER_ERRORS
+from surefoot.envs.adapters.lifetimes import Claim, abandon, discard, finish
 from surefoot.envs.batch import Array, BatchEnv, Group
 from surefoot.envs.checks.bounds import Bounds
 from surefoot.envs.checks.replies import breach, failure_from
@@ -43,10 +43,10 @@ class Supervision:
         except SurefootError:
             self._is_running = False
             raise
-        except Exception as error:
-            self._is_broken, failure = True, failure_from(error, env, method)
+        except USER_ERRORS as error:
+            self._is_broken = True
             starting = [method == "reset"] * env.num_envs if mask is None else mask.tolist()
-            env.failures += [replace(failure, env=index, in_reset=bool(x)) for index, x in enumerate(starting)]
+            env.failures += failure_from(error, env, method).spread(dict(enumerate(starting)))
         self._is_running = False
         for name, array in env.arrays().items():
             if array is not self._allocated.get(name):
@@ -65,6 +65,8 @@ class Supervision:
         if self._is_broken:
             self._replace()
             mask = None
+        elif self._stand_in is not None:
+            _copy_arrays(self._env, self._stand_in)  # The guard has cleared their bad numbers.
         if self._stand_in is None:
             return self._own["reset"]() if mask is None else self._own["reset"](mask)
         self._stand_in.reset(mask)
@@ -100,7 +102,7 @@ class Supervision:
         elif self._is_broken:
             discard(close)
         else:
-            close()
+            finish(close)
 
 
 def _copy_arrays(source: BatchEnv, target: BatchEnv) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.envs.adapters.copies import Copies
 from surefoot.envs.adapters.wrappers import picture_of
 from surefoot.envs.batch import Array, BatchEnv, Group
@@ -185,7 +186,7 @@ class PettingZooEnvs(BatchEnv):
             state = _state(self.envs[index])
         except Malformed as complaint:
             raise breach(self.envs[index], "state", complaint) from None
-        except Exception as error:
+        except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "state", in_reset))
             return
         if state.shape != self._state_shape:
@@ -199,7 +200,7 @@ class PettingZooEnvs(BatchEnv):
         try:
             seed = self._copies.renew(index)
             reply = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
-        except Exception as error:
+        except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "reset", in_reset=True))
             return
         if seed is not None:
@@ -246,7 +247,7 @@ class PettingZooEnvs(BatchEnv):
         }
         try:
             reply = env.step(actions)
-        except Exception as error:
+        except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "step"))
             return
         observations, rewards, terminations, truncations, infos = _by_agent(reply, "step")

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.envs.adapters.lifetimes import seed_process
 from surefoot.envs.adapters.normalising import pass_raw_observations, pass_raw_rewards
 from surefoot.envs.adapters.scores import Tally, scoring_layer
@@ -87,7 +88,7 @@ class Watch:
             return function(*arguments)
         except Malformed:
             raise
-        except Exception as error:
+        except USER_ERRORS as error:
             raise Relayed(failure_from(error, self._env, method)) from None
 
     def _checked(self, observation: Any, note: Note) -> Any:

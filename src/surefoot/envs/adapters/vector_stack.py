@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from surefoot.envs.adapters import normalising
-from surefoot.envs.adapters.lifetimes import Claim, abandon, discard
+from surefoot.envs.adapters.lifetimes import Claim, abandon, discard, finish
 from surefoot.envs.adapters.scores import VectorTally, scoring_layer
 from surefoot.envs.adapters.sub_envs import ASK, NOTE, Note, Traits, watched
 from surefoot.envs.adapters.wrappers import (
@@ -148,4 +148,4 @@ class VectorStack:
         elif failed:
             discard(self.env.close)
         else:
-            self.env.close()
+            finish(self.env.close)

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from surefoot.config.references import describe_exception
+from surefoot.config.references import USER_ERRORS, describe_exception
 from surefoot.envs.adapters.foreign import Recipe
 from surefoot.envs.adapters.lifetimes import CLOSE_SECONDS, next_seed
 from surefoot.envs.batch import Array, BatchEnv, Failure, Group, Setup
@@ -59,6 +59,16 @@ def _news(env: BatchEnv) -> _News:
     return _News(arrays, env.metrics if ended else None, failures, masking)
 
 
+def _clear_bad_outcomes(env: BatchEnv) -> None:
+    """As the guard has done in the trainer's copy of the arrays. Sent again, they would count as a new fault."""
+    outcomes = [env.final_state]
+    for group in env.groups:
+        outcomes += [group.reward, group.team_reward, *group.final_observations.values()]
+    for array in outcomes:
+        if array is not None:
+            array[~np.isfinite(array)] = 0
+
+
 def _answer(env: BatchEnv, command: str, argument: Any) -> Any:
     if command in ("describe", "suspect_line", "set_options"):
         return getattr(env, command)(argument)
@@ -71,6 +81,7 @@ def _answer(env: BatchEnv, command: str, argument: Any) -> Any:
             group.action[:] = action
         env.step()
     else:
+        _clear_bad_outcomes(env)
         env.reset(argument)
     return _news(env)
 
@@ -98,7 +109,7 @@ def _serve(pipe: Connection, pickled_recipe: bytes, setup: Setup, first: int) ->
                     reply = _answer(env, *request)
                 except SurefootError as error:
                     reply = error
-                except Exception as error:
+                except USER_ERRORS as error:
                     reply = EnvError(f"The env raised {describe_exception(error)}")
                 pipe.send(reply)
 
@@ -186,7 +197,8 @@ class EnvWorkers(BatchEnv):
 
     def _fail(self, share: slice, message: str, starting: Array) -> None:
         """`starting` [N] says which envs are between episodes."""
-        self.failures += [Failure(i, "env-error", message, bool(starting[i])) for i in range(share.start, share.stop)]
+        failure = Failure(share.start, "env-error", message)
+        self.failures += failure.spread(dict(enumerate(starting[share].tolist(), share.start)))
 
     def _take(self, news: _News, share: slice) -> None:
         for name, array in news.arrays.items():

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.errors import UsageError
 
 
@@ -31,7 +32,7 @@ def set_attributes(env: Any, options: Mapping[str, Any]) -> None:
             raise no_such_option(env, name)
         try:
             setattr(holder, name, copy.deepcopy(value))
-        except Exception as error:
+        except USER_ERRORS as error:
             raise UsageError(f"curriculum.{name}: setting it to {value!r} raised {error!r}.") from error
 
 

@@ -43,7 +43,7 @@ def unpack(reply: Any, method: str, info_types: Any = Mapping) -> tuple[Any, ...
     return tuple(reply)
 
 
-def _old_api(error: Exception, method: str, innermost: str) -> str | None:
+def _old_api(error: BaseException, method: str, innermost: str) -> str | None:
     """A wrapper that trips over an old reply raises in its own code, and says nothing of the user's."""
     if method not in RETURNS or not (innermost.startswith(_OURS) or _WRAPPING & set(Path(innermost).parts)):
         return None
@@ -54,7 +54,7 @@ def _old_api(error: Exception, method: str, innermost: str) -> str | None:
     return None
 
 
-def failure_from(error: Exception, env: Any, method: str, index: int = 0, in_reset: bool = False) -> Failure:
+def failure_from(error: BaseException, env: Any, method: str, index: int = 0, in_reset: bool = False) -> Failure:
     """For an exception from the user's `method`. Raises EnvError if it shows that the env breaks its contract."""
     if isinstance(error, EnvError):
         raise error
@@ -70,9 +70,8 @@ def failure_from(error: Exception, env: Any, method: str, index: int = 0, in_res
     own = [frame for frame in foreign if not frame.filename.startswith(_INSTALLED)] or foreign
     line = (own[-1].filename, own[-1].lineno or 0) if own else None
     message = f"{method}() raised {type(error).__name__}: {error}".rstrip(":. ")
-    return Failure(
-        index, "env-error", message, in_reset, line=line, traceback="".join(traceback.format_exception(error))
-    )
+    text = "".join(traceback.format_exception(error))
+    return Failure(index, "env-error", message, in_reset, line=line, traceback=text)
 
 
 def raise_failures(failures: list[Failure]) -> None:
