@@ -3,6 +3,7 @@
 import numpy as np
 from sgfmill import boards
 
+from surefoot.tasks.go import rules
 from surefoot.tasks.go.table import COLOURS, Table
 
 _STONES = {"b": 1, "w": -1, None: 0}
@@ -34,14 +35,14 @@ def compare_with_sgfmill(game, random):
         game.play(state, action := _random_move(game, state, random))
         board = outcomes.get(action, board)
         seen.add(_grid(board))
-        assert (game.stones(state) == _grid(board)).all()
+        assert (rules.stones(game.board, state) == _grid(board)).all()
     assert game.margin(state) == board.area_score() - game.options.komi
     return repetitions
 
 
 def compare_with_gnu_go(game, random, engine):
     """`engine` runs with --positional-superko. Returns the number of moves."""
-    state, table = game.start(), Table(game)
+    state, table = game.start(), Table(game.board, game.options.komi)
 
     def points(command):
         return sorted(map(table.action, engine.ask(command).split()))
@@ -55,5 +56,7 @@ def compare_with_gnu_go(game, random, engine):
         table.play(player, action)
         engine.ask(f"play {COLOURS[player]} {table.vertex(action)}")
         for colour in COLOURS:
-            assert np.flatnonzero(game.stones(state) == _STONES[colour]).tolist() == points(f"list_stones {colour}")
+            assert np.flatnonzero(rules.stones(game.board, state) == _STONES[colour]).tolist() == points(
+                f"list_stones {colour}"
+            )
     return len(table.moves)

@@ -76,7 +76,8 @@ def test_gnu_go_gets_to_capture_our_dead_stone(tmp_path):
     game = go()
     opening = list(
         map(
-            Table(game).action, ["C1", "A1", "C2", "pass", "C3", "pass", "C4", "pass", "C5", "pass", "B3", "pass", "D3"]
+            Table(game.board, game.options.komi).action,
+            ["C1", "A1", "C2", "pass", "C3", "pass", "C4", "pass", "C5", "pass", "B3", "pass", "D3"],
         )
     )
     (outcome,) = match(f"{GNU_GO} --mode gtp --level 1", tmp_path, [(opening, 1)])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from surefoot.envs.game import permutations
+from surefoot.tasks.go import rules
 from surefoot.tasks.go.gtp_client import Opponent
 from surefoot.tasks.go.table import Table
 from tests.games import GNU_GO, go, needs_gnu_go, played
@@ -11,12 +12,12 @@ from tests.tasks.go.oracles import compare_with_gnu_go, compare_with_sgfmill
 
 
 def position(game, vertices):
-    return played(game, map(Table(game).action, vertices.split()))
+    return played(game, map(Table(game.board, game.options.komi).action, vertices.split()))
 
 
 def allows(vertices, vertex):
     game = go()
-    return game.legal(position(game, vertices))[Table(game).action(vertex)]
+    return game.legal(position(game, vertices))[Table(game.board, game.options.komi).action(vertex)]
 
 
 @pytest.mark.parametrize(("size", "games"), [(5, 60), (6, 10), (9, 2)])
@@ -48,10 +49,12 @@ def test_sending_two_and_returning_one_is_refused_though_it_is_no_ko():
     """Black's A1 gives up two stones. Taking C1 back with B1 would bring back the board before A1."""
     game, sent = go(), "B1 A2 C2 B2 D1 pass A1 C1"
     assert not allows(sent, "B1")
-    table = Table(game)  # Over GTP, where others may play by other rules, it is let through.
+    table = Table(game.board, game.options.komi)  # Over GTP, where others may play by other rules, it is let through.
     for turn, vertex in enumerate([*sent.split(), "B1"]):
         table.play(turn % 2, table.action(vertex))
-    assert (game.stones(table.position(0)) == game.stones(position(game, "B1 A2 C2 B2 D1"))).all()
+    assert (
+        rules.stones(game.board, table.position(0)) == rules.stones(game.board, position(game, "B1 A2 C2 B2 D1"))
+    ).all()
 
 
 @pytest.mark.parametrize(("komi", "margin"), [(0.5, 4.5), (5, 0), (7.5, -2.5)])

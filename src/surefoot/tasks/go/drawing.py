@@ -7,7 +7,6 @@ import numpy as np
 
 from surefoot.envs.canvas import BRIGHT, CORAL, DIM, GOLD, Canvas
 from surefoot.tasks.go import rules
-from surefoot.tasks.go.game import Go
 from surefoot.tasks.go.table import COLUMNS
 
 WIDTH = 440
@@ -17,7 +16,7 @@ NAMES = ("Black", "White")
 
 
 @functools.cache
-def _board(size: int) -> Canvas:
+def _empty_board(size: int) -> Canvas:
     last, border = size - 1, 0.5 + size / 16
     low, high = (-border, -border), (last + border, last + border)
     canvas = Canvas(low, high, WIDTH)
@@ -33,19 +32,21 @@ def _board(size: int) -> Canvas:
     return canvas
 
 
-def draw(go: Go, state: np.ndarray) -> np.ndarray:
-    canvas, stones = _board(go.size).copy(), go.stones(state)
+def draw(board: rules.Board, state: np.ndarray) -> np.ndarray:
+    canvas = _empty_board(board.size).copy()
+    stones = rules.stones(board, state)
     for row, column in np.argwhere(stones):
         canvas.disc((column + 0.03, row - 0.05), 0.47 * canvas.scale, GRID, 0.4)
         canvas.disc((column, row), 0.47 * canvas.scale, STONES[stones[row, column]])
     legend = [(f"move {state[rules.MOVES]}", DIM), (f"komi {state[rules.HALF_KOMI] / 2:g}", DIM)]
-    if go.result(state) is not None:
-        owners, margin = go.ownership(state).astype(int), go.margin(state)
+    if rules.look(board, state).ended[0]:
+        owners = rules.ownership(board, state).astype(int)
+        margin = rules.black_lead(board, state)
         for row, column in np.argwhere(owners != stones):
             canvas.box((column - 0.13, row - 0.13), (column + 0.13, row + 0.13), STONES[owners[row, column]])
         return canvas.finish(legend, f"{NAMES[margin < 0]} wins by {abs(margin):g}" if margin else "a draw", GOLD)
     if state[rules.PASSES]:
-        return canvas.finish(legend, f"{NAMES[1 - go.player(state)]} passes", BRIGHT)
+        return canvas.finish(legend, f"{NAMES[1 - state[rules.TURN]]} passes", BRIGHT)
     if state[rules.MOVES]:
-        canvas.ring(divmod(state[rules.LAST_MOVE], go.size)[::-1], 0.22 * canvas.scale, CORAL, 2.5)
+        canvas.ring(divmod(state[rules.LAST_MOVE], board.size)[::-1], 0.22 * canvas.scale, CORAL, 2.5)
     return canvas.finish(legend, "")

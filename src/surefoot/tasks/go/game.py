@@ -7,8 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from surefoot.config.fields import Count, NonNegative, Positive, Settings, Share
-from surefoot.envs.game import STAY, Game, Outcome, Positions
+from surefoot.envs.game import Game, Outcome, Positions
 from surefoot.tasks.go import rules
+from surefoot.tasks.go.drawing import draw
+from surefoot.tasks.go.match import play_match
 
 MIN_SIZE, MAX_SIZE, MAX_KOMI = 5, 19, 400
 
@@ -36,12 +38,6 @@ class Go(Game):
         flat = positions.planes.reshape(len(actions), rules.PLANES, -1)
         rules.advance(self.board, positions._replace(planes=flat), actions)
 
-    def _look(self, state: np.ndarray, action: int = STAY) -> Positions:
-        planes, legal = np.empty((1, rules.PLANES, self.size, self.size), np.float32), np.empty((1, self.actions), bool)
-        one = Positions(state[None], planes, legal, np.empty(1, np.int8), np.empty(1, bool), np.empty(1, np.float32))
-        self.advance(one, np.array([action]))
-        return one
-
     def start(self) -> np.ndarray:
         return rules.new_state(self.board, self.options.komi)
 
@@ -52,33 +48,25 @@ class Go(Game):
         return int(state[rules.TURN])
 
     def legal(self, state: np.ndarray) -> np.ndarray:
-        return self._look(state).legal[0]
+        return rules.look(self.board, state).legal[0]
 
     def play(self, state: np.ndarray, action: int) -> None:
         if not (0 <= action < self.actions and self.legal(state)[action]):
             raise ValueError(f"Action {action} is not legal in this position.")
-        self.force(state, action)
-
-    def force(self, state: np.ndarray, action: int) -> None:
-        """Pass, or put a stone on an empty point where it has a liberty, even if that repeats a position."""
-        self._look(state, action)
+        rules.look(self.board, state, action)
 
     def result(self, state: np.ndarray) -> float | None:
-        position = self._look(state)
+        position = rules.look(self.board, state)
         return float(position.result[0]) if position.ended[0] else None
 
     def observe(self, state: np.ndarray) -> np.ndarray:
-        return self._look(state).planes[0]
-
-    def stones(self, state: np.ndarray) -> np.ndarray:
-        """[H, W] a view: BLACK, WHITE or EMPTY."""
-        return state[rules.STONES : rules.STONES + self.size**2].reshape(self.size, self.size)
+        return rules.look(self.board, state).planes.reshape(rules.PLANES, self.size, self.size)
 
     def ownership(self, state: np.ndarray) -> np.ndarray:
-        return self.observe(state)[rules.AREA] * (1 - 2 * self.player(state))
+        return rules.ownership(self.board, state)
 
     def margin(self, state: np.ndarray) -> float:
-        return float(self.ownership(state).sum() - state[rules.HALF_KOMI] / 2)
+        return rules.black_lead(self.board, state)
 
     def symmetries(self, board: np.ndarray, policy: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         def turned(square: np.ndarray) -> list[np.ndarray]:
@@ -93,13 +81,11 @@ class Go(Game):
         return self.legal(state) & np.append(inside, False)
 
     def render(self, state: np.ndarray) -> np.ndarray:
-        from surefoot.tasks.go.drawing import draw
-
-        return draw(self, state)
+        return draw(self.board, state)
 
     def play_engine(
         self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path
     ) -> Iterator[Outcome]:
-        from surefoot.tasks.go.match import play_match
-
-        return play_match(self, command, choose, games, folder)
+        return play_match(
+            self.board, self.options.komi, command, choose, games, folder, seconds=self.options.engine_seconds
+        )

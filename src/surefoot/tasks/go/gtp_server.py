@@ -10,10 +10,11 @@ import numpy as np
 
 from surefoot import __version__
 from surefoot.errors import SurefootError
+from surefoot.tasks.go import rules
 from surefoot.tasks.go.game import MAX_KOMI, MAX_SIZE, MIN_SIZE, Go
 from surefoot.tasks.go.table import IllegalMove, Table, result_text
 
-GroupBuffers = Callable[[int], tuple[Go, Callable[[np.ndarray], int]]]
+Loader = Callable[[int], tuple[Go, Callable[[np.ndarray], int]]]
 """From a board size to the game on it, and to what chooses a move there."""
 MAX_LINE = 65_536
 _PLAYERS = {"b": 0, "black": 0, "w": 1, "white": 1}
@@ -42,10 +43,10 @@ def star_points(size: int, stones: int) -> list[int]:
 
 
 class Engine:
-    def __init__(self, seat: GroupBuffers, size: int) -> None:
-        self._seat, self._handicap = seat, 0
-        go, self._choose = seat(size)
-        self._table = Table(go)
+    def __init__(self, load: Loader, size: int) -> None:
+        self._load, self._handicap = load, 0
+        go, self._choose = load(size)
+        self._table = Table(go.board, go.options.komi)
         self._commands: dict[str, Callable[..., str | None]] = {
             "protocol_version": lambda: "2",
             "name": lambda: "surefoot",
@@ -54,7 +55,7 @@ class Engine:
             "list_commands": lambda: "\n".join(self._commands),
             "quit": lambda: None,
             "boardsize": self._boardsize,
-            "clear_board": lambda: self._clear(self._table.go),
+            "clear_board": lambda: self._clear(self._table.board),
             "komi": self._komi,
             "play": self._play,
             "genmove": self._genmove,
@@ -99,17 +100,18 @@ class Engine:
         except (Refused, SurefootError) as error:
             return "?", " ".join(str(error).split())  # An empty line would end the reply.
 
-    def _clear(self, go: Go) -> None:
-        komi, self._table, self._handicap = self._table.komi, Table(go), 0
-        self._table.komi = komi
+    def _clear(self, board: rules.Board) -> None:
+        self._table = Table(board, self._table.komi)
+        self._handicap = 0
 
     def _boardsize(self, size: str) -> None:
         if not MIN_SIZE <= int(size) <= MAX_SIZE:
             raise Refused("unacceptable size")
-        go = self._table.go
-        if int(size) != go.size:
-            go, self._choose = self._seat(int(size))
-        self._clear(go)
+        board = self._table.board
+        if int(size) != board.size:
+            go, self._choose = self._load(int(size))
+            board = go.board
+        self._clear(board)
 
     def _komi(self, points: str) -> None:
         komi = float(points)
@@ -138,16 +140,16 @@ class Engine:
         self._table.undo()
 
     def _fixed_handicap(self, stones: str) -> str:
-        vertices = [self._table.vertex(point) for point in star_points(self._table.go.size, int(stones))]
+        vertices = [self._table.vertex(point) for point in star_points(self._table.size, int(stones))]
         self._set_free_handicap(*vertices)
         return " ".join(vertices)
 
     def _set_free_handicap(self, *vertices: str) -> None:
         table = self._table
-        if table.go.stones(table.position(0)).any():
+        if rules.stones(table.board, table.position(0)).any():
             raise Refused("board not empty")
-        points = {table.action(vertex) for vertex in vertices} - {table.go.pass_action}
-        if not 2 <= len(points) == len(vertices) < table.go.size**2:
+        points = {table.action(vertex) for vertex in vertices} - {table.pass_action}
+        if not 2 <= len(points) == len(vertices) < table.size**2:
             raise Refused("bad vertex list")
         for point in sorted(points):
             table.play(0, point)

@@ -15,7 +15,6 @@ from surefoot.envs.game import Outcome
 from surefoot.errors import EnvError, import_extra
 from surefoot.output import write_output
 from surefoot.tasks.go import rules
-from surefoot.tasks.go.game import Go
 from surefoot.tasks.go.gtp_client import EngineFailed, Opponent
 from surefoot.tasks.go.table import COLOURS, Table, result_text
 
@@ -27,10 +26,10 @@ MOVES_FOR_EACH_POINT = 8
 class Referee:
     """Of one game."""
 
-    def __init__(self, go: Go, engine: Opponent, choose: Callable[[np.ndarray], int], we_are: int) -> None:
-        self.table, self._engine, self._choose, self._we_are = Table(go), engine, choose, we_are
+    def __init__(self, table: Table, engine: Opponent, choose: Callable[[np.ndarray], int], we_are: int) -> None:
+        self.table, self._engine, self._choose, self._we_are = table, engine, choose, we_are
         self._can_clean, self._asking = engine.knows(CLEANUP), "genmove"
-        for command in (f"boardsize {go.size}", "clear_board", f"komi {go.options.komi:g}"):
+        for command in (f"boardsize {table.size}", "clear_board", f"komi {table.komi:g}"):
             engine.ask(command)
 
     def play(self, opening: list[int]) -> float | None:
@@ -38,7 +37,7 @@ class Referee:
         table = self.table
         for action in opening:
             self._tell(action)
-        while table.passes < 2 and len(table.moves) < MOVES_FOR_EACH_POINT * table.go.size**2:
+        while table.passes < 2 and len(table.moves) < MOVES_FOR_EACH_POINT * table.size**2:
             if self._player == self._we_are:
                 self._tell(self._choose(table.position(self._we_are)))
             elif not self._engine_moves():
@@ -50,7 +49,7 @@ class Referee:
             return table.margin()
         dead = self._engine.ask(f"{STATUS} dead")
         try:
-            return table.margin([point for point in map(table.action, dead.split()) if point != table.go.pass_action])
+            return table.margin([point for point in map(table.action, dead.split()) if point != table.pass_action])
         except ValueError:
             raise EngineFailed(f"gave {dead[:100]!r} as the dead stones") from None
 
@@ -76,20 +75,29 @@ class Referee:
 
 
 def play_match(
-    go: Go, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path
+    board: rules.Board,
+    komi: float,
+    command: str,
+    choose: Callable[[np.ndarray], int],
+    games: list[tuple[list[int], int]],
+    folder: Path,
+    *,
+    seconds: float,
 ) -> Iterator[Outcome]:
+    """Each of `games` is an opening and our player. The engine may take `seconds` over one reply."""
     import_extra("sgfmill", "go")
     played = won = 0
-    with contextlib.closing(Opponent(command, go.options.engine_seconds)) as engine:
+    with contextlib.closing(Opponent(command, seconds)) as engine:
         try:
             name = " ".join(f"{engine.ask('name')} {engine.ask('version')}".split())[:100]
             for opening, we_are in games:
-                referee, side = Referee(go, engine, choose, we_are), 1 - 2 * we_are
-                margin, table = referee.play(opening), referee.table
+                table = Table(board, komi)
+                margin = Referee(table, engine, choose, we_are).play(opening)
+                side = 1 - 2 * we_are
                 black, white = ("surefoot", name)[::side]
                 verdict = f"{COLOURS[we_are].upper()}+R" if margin is None else result_text(margin)
                 write_output(folder / f"{played + 1:04d}.sgf", table.sgf(PB=black, PW=white, RE=verdict))
-                result = 1.0 if margin is None else side * rules.result(go.board, margin)
+                result = 1.0 if margin is None else side * rules.result(board, margin)
                 played, won = played + 1, won + (result > 0)
                 yield Outcome(result, len(table.moves), None if margin is None else side * margin)
         except EngineFailed as failure:

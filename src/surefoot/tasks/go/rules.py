@@ -226,3 +226,34 @@ def advance(board: Board, positions: Positions, actions: np.ndarray) -> None:
         positions.player[row], positions.ended[row] = state[TURN], ended
         positions.result[row] = result(board, margin) if ended else 0.0
         _observe(board, state, margin, positions.legal[row], positions.planes[row])
+
+
+def look(board: Board, state: np.ndarray, action: int = STAY) -> Positions:
+    """`advance` for one state, as a batch of one. It plays an `action` even if that repeats a position."""
+    points = board.size**2
+    position = Positions(
+        states=state[None],
+        planes=np.empty((1, PLANES, points), np.float32),
+        legal=np.empty((1, points + 1), bool),
+        player=np.empty(1, np.int8),
+        ended=np.empty(1, bool),
+        result=np.empty(1, np.float32),
+    )
+    advance(board, position, np.array([action]))
+    return position
+
+
+def stones(board: Board, state: np.ndarray) -> np.ndarray:
+    """[H, W] a view: BLACK, WHITE or EMPTY."""
+    return state[STONES : STONES + board.size**2].reshape(board.size, board.size)
+
+
+def ownership(board: Board, state: np.ndarray) -> np.ndarray:
+    """[H, W] whose area each point is: BLACK, WHITE or EMPTY."""
+    for_the_mover = look(board, state).planes[0, AREA].reshape(board.size, board.size)
+    return for_the_mover * (WHITE if state[TURN] else BLACK)
+
+
+def black_lead(board: Board, state: np.ndarray) -> float:
+    """By area, less the komi."""
+    return float(ownership(board, state).sum() - state[HALF_KOMI] / 2)

@@ -7,7 +7,6 @@ import numpy as np
 
 from surefoot.errors import import_extra
 from surefoot.tasks.go import rules
-from surefoot.tasks.go.game import Go
 
 COLUMNS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
 COLOURS = "bw"
@@ -24,26 +23,27 @@ def result_text(margin: float) -> str:
 
 
 class Table:
-    def __init__(self, go: Go) -> None:
-        self.go, self.komi = go, go.options.komi
+    def __init__(self, board: rules.Board, komi: float) -> None:
+        self.board, self.komi = board, komi
+        self.size, self.pass_action = board.size, board.size**2
         self.moves: list[tuple[int, int]] = []
         """Each a player and an action."""
-        self._states = [go.start()]
+        self._states = [rules.new_state(board, komi)]
 
     def action(self, vertex: str) -> int:
         """That of `C3` or `pass`. Raises ValueError, which is an IllegalMove for a vertex off the board."""
         if vertex.lower() == "pass":
-            return self.go.pass_action
+            return self.pass_action
         if not (parts := re.fullmatch(r"([a-hj-zA-HJ-Z])([0-9]{1,2})", vertex)):
             raise ValueError("it is not a vertex")
         row, column = int(parts[2]) - 1, COLUMNS.index(parts[1].upper())
-        if not (0 <= row < self.go.size and column < self.go.size):
+        if not (0 <= row < self.size and column < self.size):
             raise IllegalMove("it is off the board")
-        return row * self.go.size + column
+        return row * self.size + column
 
     def vertex(self, action: int) -> str:
-        row, column = divmod(action, self.go.size)
-        return "pass" if action == self.go.pass_action else f"{COLUMNS[column]}{row + 1}"
+        row, column = divmod(action, self.size)
+        return "pass" if action == self.pass_action else f"{COLUMNS[column]}{row + 1}"
 
     @property
     def passes(self) -> int:
@@ -53,26 +53,24 @@ class Table:
     def position(self, player: int) -> np.ndarray:
         """The state with `player` to move. Its clock stands at half time, since the limit on moves is only ours."""
         state = self._states[-1].copy()
-        state[rules.TURN], state[rules.PASSES], state[rules.HALF_KOMI] = (
-            player,
-            min(self.passes, 1),
-            round(2 * self.komi),
-        )
-        state[rules.MOVES] = min(state[rules.MOVES], self.go.max_moves // 2)
+        state[rules.TURN] = player
+        state[rules.PASSES] = min(self.passes, 1)
+        state[rules.HALF_KOMI] = round(2 * self.komi)
+        state[rules.MOVES] = min(state[rules.MOVES], self.board.max_moves // 2)
         return state
 
     def play(self, player: int, action: int) -> None:
         """Raises IllegalMove. Of repetitions only ko is refused, because rule sets differ about the longer ones."""
-        go, state = self.go, self.position(player)
-        if action != go.pass_action:
-            if go.stones(state).flat[action] != rules.EMPTY:
+        state = self.position(player)
+        if action != self.pass_action:
+            if rules.stones(self.board, state).flat[action] != rules.EMPTY:
                 raise IllegalMove("the point is taken")
             forgetful = state.copy()
             forgetful[rules.REMEMBERED] = 0
-            if not go.legal(forgetful)[action]:
+            if not rules.look(self.board, forgetful).legal[0, action]:
                 raise IllegalMove("it is suicide")
-        go.force(state, action)
-        if action != go.pass_action and len(self._states) > 1 and state[rules.HASH] == self._states[-2][rules.HASH]:
+        rules.look(self.board, state, action)
+        if action != self.pass_action and len(self._states) > 1 and state[rules.HASH] == self._states[-2][rules.HASH]:
             raise IllegalMove("it retakes a ko")
         self.moves.append((player, action))
         self._states.append(state)
@@ -88,21 +86,21 @@ class Table:
     def margin(self, dead: list[int] | None = None) -> float:
         """Black's lead by area, once the stones on the `dead` points are taken off."""
         state = self.position(0)
-        self.go.stones(state).flat[dead or []] = rules.EMPTY
-        return self.go.margin(state)
+        rules.stones(self.board, state).flat[dead or []] = rules.EMPTY
+        return rules.black_lead(self.board, state)
 
     def diagram(self) -> str:
-        marks, size = {rules.BLACK: "X", rules.WHITE: "O", rules.EMPTY: "."}, self.go.size
-        stones = self.go.stones(self._states[-1])
+        marks, size = {rules.BLACK: "X", rules.WHITE: "O", rules.EMPTY: "."}, self.size
+        stones = rules.stones(self.board, self._states[-1])
         rows = [f"{row + 1:2} " + " ".join(marks[stone] for stone in stones[row]) for row in reversed(range(size))]
         return "\n".join([*rows, "   " + " ".join(COLUMNS[:size])])
 
     def sgf(self, **properties: Any) -> bytes:
         """The record, with those properties at its root."""
-        record = import_extra("sgfmill.sgf", "go").Sgf_game(self.go.size)
+        record = import_extra("sgfmill.sgf", "go").Sgf_game(self.size)
         for name, value in {"KM": self.komi, "RU": "Chinese", **properties}.items():
             record.get_root().set(name, value)
         for player, action in self.moves:
-            point = None if action == self.go.pass_action else divmod(action, self.go.size)
+            point = None if action == self.pass_action else divmod(action, self.size)
             record.extend_main_sequence().set_move(COLOURS[player], point)
         return record.serialise()
