@@ -138,7 +138,7 @@ def test_a_loaded_and_an_exported_policy_remember_until_they_are_reset(tmp_path,
     assert len({*agent.act(episode[-1])}) == 1
 
     onnxruntime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
+    pytest.importorskip("onnxruntime")
     session = onnxruntime.InferenceSession(str(export(run.path, tmp_path / "policy.onnx")))
     memory = np.zeros((CUES, {"gru": 16, "lstm": 32}[kind]), np.float32)
     for observation in episode:

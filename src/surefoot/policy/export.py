@@ -60,7 +60,7 @@ def _draw_case(policy: Policy, rows: int) -> Case:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters warn about their own internals. What matters of it, the check finds."""
+    """The exporter warns about its own internals. What matters of it, the check finds."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -73,19 +73,20 @@ def _quietly() -> Iterator[None]:
 
 
 def _convert(graph: Any, examples: Examples) -> bytes:
+    """With torch's TorchScript exporter, since its other one writes nothing below opset 18, and Unity reads 9."""
     inputs, outputs = examples(TRACED_ROWS)
-    tensors = tuple(inputs.values())
-    options: dict[str, Any] = {"input_names": list(inputs), "output_names": list(outputs), "verbose": False}
-    if graph.opset >= 18 and torch.__version__ >= "2.9":
-        batch = torch.export.Dim("batch")
-        options |= {"dynamic_shapes": (tuple({0: batch} for _ in tensors),), "opset_version": graph.opset}
-        program: Any = torch.onnx.export(graph, tensors, **options)
-        return program.model_proto.SerializeToString()
-    # torch's current exporter writes nothing below opset 18, and older torch has only this one.
     batched = [name for name, value in (inputs | outputs).items() if len(value) == TRACED_ROWS]
-    options |= {"dynamic_axes": {name: {0: "batch"} for name in batched}, "opset_version": min(graph.opset, 17)}
     file: Any = io.BytesIO()
-    torch.onnx.export(graph, tensors, file, dynamo=False, **options)
+    torch.onnx.export(
+        graph,
+        tuple(inputs.values()),
+        file,
+        input_names=list(inputs),
+        output_names=list(outputs),
+        dynamic_axes={name: {0: "batch"} for name in batched},
+        opset_version=graph.opset,
+        dynamo=False,
+    )
     model = import_extra("onnx", "onnx").load_from_string(file.getvalue())
     for node in model.graph.node:  # It writes `movedim`'s negative axes as they are, which ONNX forbids.
         for order in (attribute.ints for attribute in node.attribute if attribute.name == "perm"):
@@ -137,7 +138,7 @@ def board_to_onnx(network: BoardNetwork) -> bytes:
 
 def _checked_model(policy: nn.Module, graph: nn.Module, examples: Examples) -> bytes:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or onnxruntime reports its use to Microsoft.
-    for module in ("onnx", "onnxruntime", "onnxscript"):
+    for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx")
     for name, tensor in policy.state_dict().items():
         if not tensor.isfinite().all():

@@ -121,7 +121,7 @@ def _nested(values: dict[Route, np.ndarray]) -> object:
 class PlainGraph(Graph):
     """Takes observations as the env gives them, and returns members of its action space."""
 
-    opset = 18
+    opset = 17
 
     def inputs(self, case: Case) -> dict[str, Tensor]:
         named = {leaf_name(("observation", *route)): value for route, value in case.leaves.items()}
@@ -202,7 +202,7 @@ class UnityGraph(Graph):
 class BoardGraph(nn.Module):
     """The network of a `Game`: the likeliest legal move, the chance of each, and the value for the mover."""
 
-    opset, names = 18, ("action", "policy", "value")
+    opset, names = 17, ("action", "policy", "value")
 
     def __init__(self, network: BoardNetwork) -> None:
         super().__init__()

@@ -52,6 +52,7 @@ def _start(home: str, cpus: int) -> ModuleType:
     moved = {"HOME": home, "USERPROFILE": home, _REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
     with processes.variables(LOCAL_ONLY | moved):
         ray = import_extra("ray", "ray")
+        # The public `ray.util.get_node_ip_address` would tell too, but by the very connection that this prevents.
         if import_extra("ray._private.ray_constants", "ray").ENABLE_RAY_CLUSTER:
             raise UsageError(
                 "Ray was imported before surefoot could confine it to this machine. Call ray.init() yourself first, "
