@@ -79,10 +79,12 @@ def main(data, out, *parts):
         scripted = {"policies.system.player": "scripted"}
         row("rule", scripted, steps=0)
         row("rule, all of val", scripted | {"env.data": data, "env.split": "val"}, steps=0)
-    for seed in SEEDS if "imitation" in parts else ():
-        row(f"imitation, seed {seed}", seed=seed, algorithm={"name": "imitation"})
-    for seed in SEEDS if "reinforce" in parts else ():
-        row(f"REINFORCE, seed {seed}", seed=seed, steps=400_000, algorithm={"name": "reinforce"})
+    if "imitation" in parts:
+        for seed in SEEDS:
+            row(f"imitation, seed {seed}", seed=seed, algorithm={"name": "imitation"})
+    if "reinforce" in parts:
+        for seed in SEEDS:
+            row(f"REINFORCE, seed {seed}", seed=seed, steps=400_000, algorithm={"name": "reinforce"})
     if "ppo" in parts:
         row("PPO")
     if "minutes" in parts:
@@ -92,4 +94,6 @@ def main(data, out, *parts):
 
 if __name__ == "__main__":
     logging.getLogger("surefoot").setLevel(logging.ERROR)
-    main(*sys.argv[1:]) if len(sys.argv) > 2 else sys.exit(__doc__)
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -51,9 +51,9 @@ def measure(part: str, folder: Path) -> str:
         run, file = trained("tag-warpdrive", folder), folder / "report.html"  # Both teams learn, so its rows are wide.
         lengthen(run / "metrics.jsonl")
         cost = command("report", run, "-o", file)
-        assert "data:image/gif" in file.read_text("utf-8"), "the report has no replay"
+        assert "data:image/gif" in file.read_text("utf-8"), "the report has no video"
     else:
-        file = folder / "film.gif"
+        file = folder / "video.gif"
         small = ["num_envs=2"] * part.startswith("go")  # `render` plays one game in any case.
         cost = command("render", trained(part, folder, *small), "-o", file)
     return f"{part}: {cost}, a file of {file.stat().st_size / 1e6:.1f} MB"

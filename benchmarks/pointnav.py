@@ -99,8 +99,9 @@ def main():
             process = multiprocessing.get_context("spawn").Process(target=measure, args=(name, options, setup))
             process.start()
             process.join()
-    for scenario in sorted(arguments.movingai.glob("*.scen")) if arguments.movingai else ():
-        check_scenario(scenario)
+    if arguments.movingai:
+        for scenario in sorted(arguments.movingai.glob("*.scen")):
+            check_scenario(scenario)
 
 
 if __name__ == "__main__":

@@ -74,10 +74,12 @@ def learning() -> None:
 
 def actors() -> None:
     run = ["go7", "minutes=1", "selfplay.replay_start=512"]
-    alone, fleet = show("one process", *train(run)), show("workers=2", *train([*run, "workers=2"]))
-    print(f"two actors give {fleet / alone:.2f} times one process")
+    alone, pool = show("one process", *train(run)), show("workers=2", *train([*run, "workers=2"]))
+    print(f"two actors give {pool / alone:.2f} times one process")
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (ranks, learning, actors)}
-    parts[sys.argv[1]]() if sys.argv[1:] and sys.argv[1] in parts else sys.exit(__doc__)
+    if len(sys.argv) < 2 or sys.argv[1] not in parts:
+        sys.exit(__doc__)
+    parts[sys.argv[1]]()

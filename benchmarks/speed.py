@@ -88,4 +88,6 @@ PARTS = {part.__name__: part for part in (guard, matrices, threads, envs, preset
 if __name__ == "__main__":
     keep_freed_memory()  # As the command does.
     for name in sys.argv[1:] or PARTS:
-        PARTS[name]() if name in PARTS else sys.exit(__doc__)
+        if name not in PARTS:
+            sys.exit(__doc__)
+        PARTS[name]()

@@ -25,7 +25,7 @@ def build(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def replay(build):
+def scene(build):
     opened = []
 
     def open_scene(*frames, **options):
@@ -51,8 +51,8 @@ def squad(group, *ids, **report):
 KICK_OFF = {BLUE: squad(1, 0, 1) + squad(3, 4, 5), PURPLE: squad(2, 2, 3) + squad(4, 6, 7)}
 
 
-def test_each_pair_of_groups_is_an_env_and_the_teams_share_a_policy(replay):
-    env = replay(KICK_OFF)
+def test_each_pair_of_groups_is_an_env_and_the_teams_share_a_policy(scene):
+    env = scene(KICK_OFF)
     assert [(g.policy, g.team, g.agents, g.team_rewarded) for g in env.groups] == [
         ("Soccer", 0, 2, True),
         ("Soccer", 1, 2, True),
@@ -60,12 +60,12 @@ def test_each_pair_of_groups_is_an_env_and_the_teams_share_a_policy(replay):
     assert [g.observation[..., 0].tolist() for g in env.groups] == [[[0, 1], [4, 5]], [[2, 3], [6, 7]]]
 
 
-def test_a_goal_ends_one_area_although_its_agents_start_again_in_the_same_step(replay):
+def test_a_goal_ends_one_area_although_its_agents_start_again_in_the_same_step(scene):
     goal = {
         BLUE: KICK_OFF[BLUE] + squad(3, 4, 5, ended=True, sees=-1, group_reward=-1),
         PURPLE: KICK_OFF[PURPLE] + squad(4, 6, 7, ended=True, sees=-1, group_reward=0.75),
     }
-    env = replay(KICK_OFF, goal)
+    env = scene(KICK_OFF, goal)
     env.step()
     blue, purple = env.groups
     assert (env.terminated.tolist(), env.truncated.any(), env.winner[1]) == ([False, True], False, 1)
@@ -74,9 +74,9 @@ def test_a_goal_ends_one_area_although_its_agents_start_again_in_the_same_step(r
     assert blue.acting.all()
 
 
-def test_actions_go_out_in_unitys_order_and_its_masks_are_inverted(replay, build):
+def test_actions_go_out_in_unitys_order_and_its_masks_are_inverted(scene, build):
     frame = {"Walker": [{"id": 9, "sees": 9, "forbidden": 2}, {"id": 3, "sees": 3}]}
-    env = replay(frame, frame)
+    env = scene(frame, frame)
     (walkers,) = env.groups
     assert walkers.observation.ravel().tolist() == [3, 9]
     assert walkers.action_mask[:, 0].tolist() == [[True] * 5, [True] * 4 + [False]]
@@ -85,14 +85,14 @@ def test_actions_go_out_in_unitys_order_and_its_masks_are_inverted(replay, build
     assert (logged(build, "discrete"), logged(build, "continuous")) == ([[[1, 1], [0, 2]]], [[[-0.5], [0.25]]])
 
 
-def test_a_death_leaves_the_team_playing_and_a_new_id_takes_the_free_seat(replay):
+def test_a_death_leaves_the_team_playing_and_a_new_id_takes_the_free_seat(scene):
     frames = [
         {"Hero": squad(1, 0, 1)},
         {"Hero": squad(1, 0, ended=True) + squad(1, 1)},
         {"Hero": squad(1, 1, ended=True, interrupted=True, group_reward=1)},
         {"Hero": squad(1, 8, 9)},
     ]
-    env, history = replay(*frames), []
+    env, history = scene(*frames), []
     (heroes,) = env.groups
     for _ in range(3):
         env.step()
@@ -105,8 +105,8 @@ def test_a_death_leaves_the_team_playing_and_a_new_id_takes_the_free_seat(replay
     ]
 
 
-def test_a_group_reward_counts_once_when_members_decide_at_different_times(replay):
-    env = replay({"Hero": squad(1, 0, 1)}, {"Hero": squad(1, 0, group_reward=2)}, {"Hero": squad(1, 1, group_reward=3)})
+def test_a_group_reward_counts_once_when_members_decide_at_different_times(scene):
+    env = scene({"Hero": squad(1, 0, 1)}, {"Hero": squad(1, 0, group_reward=2)}, {"Hero": squad(1, 1, group_reward=3)})
     paid = []
     for _ in range(2):
         env.step()
@@ -114,9 +114,9 @@ def test_a_group_reward_counts_once_when_members_decide_at_different_times(repla
     assert paid == [2, 1]
 
 
-def test_a_reset_leaves_no_phantom_teammates(replay):
+def test_a_reset_leaves_no_phantom_teammates(scene):
     gone = squad(1, 0, 1, ended=True)
-    env = replay({"Hero": squad(1, 0, 1)}, {"Hero": gone + squad(5, 8, 9)})
+    env = scene({"Hero": squad(1, 0, 1)}, {"Hero": gone + squad(5, 8, 9)})
     for _ in range(3):
         env.step()
         assert env.groups[0].observation.ravel().tolist() == [8, 9]
@@ -124,24 +124,24 @@ def test_a_reset_leaves_no_phantom_teammates(replay):
         assert env.groups[0].observation.ravel().tolist() == [0, 1]
 
 
-def test_a_late_behaviour_is_found_by_watching_or_else_named(replay):
+def test_a_late_behaviour_is_found_by_watching_or_else_named(scene):
     frames = [{"Early": [{"id": 0}]}, {"Early": [{"id": 0}], "Late": [{"id": 1}]}]
-    assert [g.acting.any() for g in replay(*frames, discovery_steps=1).groups] == [True, False]
+    assert [g.acting.any() for g in scene(*frames, discovery_steps=1).groups] == [True, False]
     with pytest.raises(EnvError, match=r"Late appeared late.*discovery_steps"):
-        replay(*frames).step()
+        scene(*frames).step()
 
 
-def test_more_agents_than_seats_needs_spare_agents(replay):
+def test_more_agents_than_seats_needs_spare_agents(scene):
     frames = [{"Hero": squad(1, 0)}, {"Hero": squad(1, 0, 1)}]
     with pytest.raises(EnvError, match="spare_agents"):
-        replay(*frames).step()
-    env = replay(*frames, spare_agents=1)
+        scene(*frames).step()
+    env = scene(*frames, spare_agents=1)
     env.step()
     assert env.groups[0].acting.all()
 
 
-def test_copies_of_a_build_get_their_own_ports_and_seeds(replay, build):
-    env = replay(KICK_OFF, KICK_OFF, instances=2, time_scale=5)
+def test_copies_of_a_build_get_their_own_ports_and_seeds(scene, build):
+    env = scene(KICK_OFF, KICK_OFF, instances=2, time_scale=5)
     env.step()
     assert env.num_envs == 4
     assert sorted((c["worker_id"], c["seed"]) for c in logged(build, "connection")) == [(0, 7), (1, 8)]
@@ -150,8 +150,8 @@ def test_copies_of_a_build_get_their_own_ports_and_seeds(replay, build):
     assert logged(build, "closed") == [True, True]
 
 
-def test_samplers_are_handed_to_unity(replay, build):
-    env = replay(KICK_OFF, KICK_OFF, parameters={"a": 1})
+def test_samplers_are_handed_to_unity(scene, build):
+    env = scene(KICK_OFF, KICK_OFF, parameters={"a": 1})
     env.set_samplers({"b": Sampler(uniform=(2, 3)), "c": Sampler(normal=(4, 5))}, seed=11)
     env.step()
     assert logged(build, "channel")[1:] == [
@@ -161,16 +161,16 @@ def test_samplers_are_handed_to_unity(replay, build):
     ]
 
 
-def test_a_nan_that_the_library_rejects_reaches_the_guard(replay):
-    env = replay(KICK_OFF, "The observations provided had NaN values.")
+def test_a_nan_that_the_library_rejects_reaches_the_guard(scene):
+    env = scene(KICK_OFF, "The observations provided had NaN values.")
     env.step()
     assert np.isnan(env.groups[0].observation).all()
     env.reset(np.ones(2, bool))
     assert np.isfinite(env.groups[0].observation).all()
 
 
-def test_a_build_that_fails_is_started_again_with_its_parameters(replay, build):
-    env = replay(KICK_OFF, "Communicator has exited.", parameters={"gravity": {"value": 3}})
+def test_a_build_that_fails_is_started_again_with_its_parameters(scene, build):
+    env = scene(KICK_OFF, "Communicator has exited.", parameters={"gravity": {"value": 3}})
     env.step()
     assert [(each.env, "Communicator has exited" in each.message) for each in env.failures] == [(0, True), (1, True)]
     env.reset(np.ones(2, bool))
@@ -194,9 +194,9 @@ def test_a_run_survives_a_nan_from_unity(build, tmp_path):
         ({"timescale": 1}, "Did you mean env.time_scale"),
     ],
 )
-def test_bad_settings_are_refused(replay, options, reason):
+def test_bad_settings_are_refused(scene, options, reason):
     with pytest.raises(UsageError, match=reason):
-        replay(KICK_OFF, **options)
+        scene(KICK_OFF, **options)
 
 
 def test_a_missing_library_says_what_to_install(tmp_path, monkeypatch):

@@ -106,7 +106,7 @@ def test_with_memory_every_algorithm_learns_to_recall_it(tmp_path, kind, name):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_update_replays_the_memory_that_the_sampler_had(tmp_path, kind):
+def test_the_update_recomputes_the_memory_that_the_sampler_had(tmp_path, kind):
     """With one gradient step for each rollout the probability ratio is 1, unless a state, mask or reset differs."""
     run = train(tmp_path, kind, "a2c", steps=5000)
     rows = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]

@@ -31,7 +31,7 @@ def opinionated(game, sharpness):
     return evaluate
 
 
-def test_sequential_halving_gives_each_phase_an_equal_share():
+def test_sequential_halving_gives_each_round_an_equal_share():
     assert halving_schedule(4, 16).tolist() == [0] * 4 + [1] * 4 + [2, 2, 3, 3, 4, 4, 5, 5]
     assert halving_schedule(1, 3).tolist() == [0, 1, 2]
 

@@ -68,10 +68,12 @@ def _foreign_settings(topic: str, glossaries: dict[str, dict[str, tuple[str, str
 
 def _explain_key(topic: str, keys: Keys, presets: list[str]) -> str:
     pages, known = [_table(_under(topic, keys))], [*keys, *presets, *CAUSES, *WARNINGS]
-    for preset in presets if topic.partition(".")[0] == "env" else ():
-        known += (options := _env_keys(preset))
-        if table := _table(_under(topic, options)):
-            pages.append(f"In {preset}:\n{textwrap.indent(table, '  ')}")
+    if topic.partition(".")[0] == "env":
+        for preset in presets:
+            options = _env_keys(preset)
+            known += options
+            if table := _table(_under(topic, options)):
+                pages.append(f"In {preset}:\n{textwrap.indent(table, '  ')}")
     if not any(pages):
         raise UsageError(
             f"{topic} is not a key, a cause or a preset.{did_you_mean(topic, known)} `surefoot explain` lists them."

@@ -32,7 +32,8 @@ def sweep(
         from surefoot.runs.trust import granted
         from surefoot.sweeps import plan, standings
 
-        options = plan.Options(out, trials, jobs, plan.Goal(metric, minimize), ray, resume, force)
+        goal = plan.Goal(metric, minimize)
+        options = plan.Options(out=out, trials=trials, jobs=jobs, goal=goal, ray=ray, resume=resume, force=force)
         with granted(trust):
             result = plan.sweep(source, words, options)
     print(json.dumps(result) if as_json else standings.table(result["trials"], metric))

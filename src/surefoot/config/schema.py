@@ -48,7 +48,7 @@ class Algorithm(Settings):
     name: Literal["ppo", "a2c", "reinforce", "mappo", "poca", "alphazero", "imitation"] = Field(
         "ppo",
         description="ppo, a2c or reinforce; for teams also mappo or poca, which are PPO with a central critic; "
-        "for a Game, alphazero. With `imitation`, the run ends after that phase.",
+        "for a Game, alphazero. With `imitation`, the run ends after that stage.",
     )
     optimizer: Literal["adam", "muon"] = Field(
         "adam", description="adam, or muon: dearer steps for the hidden layers, of which a long run may need fewer."

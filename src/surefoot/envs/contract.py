@@ -91,8 +91,8 @@ def _trajectory(env: BatchEnv, steps: int) -> list[dict[str, np.ndarray]]:
 
 
 def _check_resume(env: BatchEnv, fresh: BatchEnv, state: dict[str, Any], steps: int) -> None:
-    arrays = (np.ndarray, torch.Tensor)
-    fresh.load_state_dict({k: torch.from_numpy(_host(v)) if isinstance(v, arrays) else v for k, v in state.items()})
+    arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray | torch.Tensor)}
+    fresh.load_state_dict(state | {key: torch.from_numpy(_host(array)) for key, array in arrays.items()})
     for name, array in _shown(env).items():
         torch.as_tensor(fresh.arrays()[name]).copy_(torch.from_numpy(array))
     for step, (ours, theirs) in enumerate(zip(_trajectory(env, steps), _trajectory(fresh, steps), strict=True), 1):

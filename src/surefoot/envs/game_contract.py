@@ -55,7 +55,7 @@ def _play_once(game: Game, random: np.random.Generator) -> tuple[list[int], list
         _require((state != seen[-1].states[0]).any(), moves, "play() should change the state in place")
 
 
-def _check_replay(game: Game, moves: list[int], seen: list[Positions]) -> None:
+def _check_repeatable(game: Game, moves: list[int], seen: list[Positions]) -> None:
     """Backwards and then forwards, as search jumps about too."""
     for t in [*reversed(range(len(moves))), *range(len(moves))]:
         again = describe(game, seen[t].states)
@@ -96,7 +96,7 @@ def try_game(game: Game, steps: int) -> list[tuple[Flaw, list[int]]]:
             if flaw:
                 found.append((flaw, moves))
                 continue
-            _check_replay(game, moves, seen)
+            _check_repeatable(game, moves, seen)
             _check_symmetries(game, moves, seen)
             _check_ending(game, moves, seen[-1])
     return found

@@ -204,9 +204,14 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     assert isinstance(space, spaces.Box)
-    # Bounds are text, because JSON has no infinity.
-    low, high = ((b.flat[:1] if (b == b.flat[0]).all() else b.ravel()).astype(str) for b in (space.low, space.high))
-    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": [*low], "high": [*high]}
+    low, high = _bound_to_json(space.low), _bound_to_json(space.high)
+    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
+
+
+def _bound_to_json(bound: np.ndarray) -> list[str]:
+    """As text, because JSON has no infinity. One entry stands for all if they are equal."""
+    entries = bound.flat[:1] if (bound == bound.flat[0]).all() else bound.ravel()
+    return list(entries.astype(str))
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space:

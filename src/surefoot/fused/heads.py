@@ -41,15 +41,15 @@ def set_noise(head: Head, log_std: np.ndarray) -> None:
 
 
 @inlined
-def take_row(head: Head, lane: int, outputs: np.ndarray, row: int, mask: np.ndarray, sample: int) -> None:
-    """Put `outputs[row]` into a lane, under `mask[sample]` if the mask has any rows."""
+def take_row(head: Head, lane: int, outputs: np.ndarray, row: int, mask: np.ndarray, mask_row: int) -> None:
+    """Put `outputs[row]` into a lane, under `mask[mask_row]` if the mask has any rows."""
     for j in range(len(head.scores)):
         head.scores[j, lane] = outputs[row, j]
     masked = len(head.scores) - len(head.std) if len(mask) else 0
     for j in range(masked):
-        head.scores[j, lane] = head.scores[j, lane] if mask[sample, j] else np.float32(MASKED)
+        head.scores[j, lane] = head.scores[j, lane] if mask[mask_row, j] else np.float32(MASKED)
     for j in range(masked, mask.shape[1] if len(mask) else 0):  # A full mask also says which bits may be clear.
-        if not mask[sample, j]:
+        if not mask[mask_row, j]:
             head.scores[j - head.bits, lane] = np.float32(-MASKED)
 
 

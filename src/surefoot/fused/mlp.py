@@ -52,16 +52,16 @@ def make_mlp(policy: Policy) -> Mlp:
         rows.append((source, layer.in_features, layer.out_features, activation, starts[layer.weight], 0))
         return len(rows)
 
-    def add_tower(tower: Backbone) -> int:
+    def add_backbone(backbone: Backbone) -> int:
         source = 0
-        for layer in (each for each in tower.layers if isinstance(each, nn.Linear)):
+        for layer in (each for each in backbone.layers if isinstance(each, nn.Linear)):
             source = add(source, layer, hidden)
         return source
 
-    features = add_tower(policy.actor)
+    features = add_backbone(policy.actor)
     actor = add(features, policy.head, LINEAR)
     if policy.spec.critic == "local":
-        add(add_tower(policy.critic) if isinstance(policy.critic, Backbone) else features, policy.value_head, LINEAR)
+        add(add_backbone(policy.critic) if isinstance(policy.critic, Backbone) else features, policy.value_head, LINEAR)
     layers = np.array(rows, _LAYER)
     layers["adds"][actor - 1] = policy.critic is None
     inputs, outputs = int(layers["inputs"].max()) + 1, int(layers["outputs"].max())

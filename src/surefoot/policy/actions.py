@@ -33,7 +33,7 @@ class Distribution:
 
     def __init__(self, logits: Tensor | None, bits: Tensor | None, mean: Tensor | None, log_std: Tensor) -> None:
         self.logits, self.bits, self.mean, self.log_std = logits, bits, mean, log_std
-        self.sizes = [0 if logits is None else len(logits), *(0 if x is None else x.shape[1] for x in (bits, mean))]
+        self.sizes = [0 if part is None else part.shape[axis] for part, axis in ((logits, 0), (bits, 1), (mean, 1))]
 
     @cached_property
     def probabilities(self) -> Tensor:

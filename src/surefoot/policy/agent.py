@@ -49,8 +49,8 @@ class Agent:
             raise UsageError(f"This is not what the policy was trained on: {complaint}.") from None
         except BadValue as bad:
             raise NumericalFault(f"{bad}.", "bad-observation") from None
-        for bad_value in complaints.values():
-            raise NumericalFault(f"{bad_value}.", "bad-observation")
+        if complaints:
+            raise NumericalFault(f"{next(iter(complaints.values()))}.", "bad-observation")
         for key, array in arrays.items():
             if not np.isfinite(array).all():
                 index = int(np.argwhere(~np.isfinite(array.reshape(len(array), -1)))[0, 1])

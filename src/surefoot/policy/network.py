@@ -42,20 +42,18 @@ class PolicySpec:
     @property
     def weights(self) -> int:
         """Roughly how many there are, a user's encoder and the convolutions apart."""
-        network, layout, actions = (
-            self.network,
-            ObservationLayout(self.observation_space),
-            ActionLayout(self.action_space),
-        )
+        network = self.network
+        layout, actions = ObservationLayout(self.observation_space), ActionLayout(self.action_space)
         seen = 0 if network.encoder else layout.size + IMAGE_FEATURES * len(layout.images)
         widths = [seen, *network.hidden]
-        tower = sum(before * after for before, after in itertools.pairwise(widths))
+        backbone = sum(before * after for before, after in itertools.pairwise(widths))
         if network.memory:
-            tower += 4 * network.memory_size * (widths[-1] + network.memory_size)
+            backbone += 4 * network.memory_size * (widths[-1] + network.memory_size)
             widths.append(network.memory_size)
         team = {"local": 0, "central": (self.state_size or self.agents * seen) * [*network.hidden, 1][0]}
-        critic = 0 if network.shared and self.critic == "local" else tower + team.get(self.critic, 5 * widths[-1] ** 2)
-        return tower + critic + max(widths[-1], 1) * (actions.mask_size + actions.reals)
+        is_shared = network.shared and self.critic == "local"
+        critic = 0 if is_shared else backbone + team.get(self.critic, 5 * widths[-1] ** 2)
+        return backbone + critic + max(widths[-1], 1) * (actions.mask_size + actions.reals)
 
     def to_json(self) -> dict[str, Any]:
         written = {name: space_to_json(getattr(self, name)) for name in ("observation_space", "action_space")}
@@ -96,7 +94,7 @@ class Backbone(nn.Module):
         self.memory_size = self.memory.state_size if self.memory else 0
 
     def forward(self, inputs: Inputs, offset: int = 0) -> tuple[Tensor, Tensor | None]:
-        """Features [B, size], and the new state of this tower's memory, which starts at column `offset`."""
+        """Features [B, size], and the new state of this backbone's memory, which starts at column `offset`."""
         features = self.layers(self.encoder(inputs.observations))
         if self.memory is None or inputs.recurrence is None:
             return features, None

@@ -139,8 +139,8 @@ class Display:
     def _pace(status: Status) -> str:
         row = status.row
         left = "" if status.seconds_left is None else f"  {clock(status.seconds_left)} left"
-        phase = f"  {row['phase']}" if "phase" in row else ""
-        return f"step {row['step']:,}  {row['steps_per_second']:,.0f}/s  {clock(row['seconds'])}{left}{phase}"
+        stage = f"  {row['phase']}" if "phase" in row else ""
+        return f"step {row['step']:,}  {row['steps_per_second']:,.0f}/s  {clock(row['seconds'])}{left}{stage}"
 
     def _sparkline(self) -> str:
         halves = [y / 2 for y in self._curve]  # The difference of two finite numbers can overflow.
@@ -160,7 +160,7 @@ class Display:
         lines["return"] = self._sparkline()
         lines |= self._policy_lines(status.row)
         lines["time"] = "  ".join(f"{part} {share:.0%}" for part, share in status.time_shares.items())
-        lines["incidents"] = "  ".join(f"{cause} x{count:,}" for cause, count in status.incidents.items()) or "none"
+        lines["incidents"] = "  ".join(f"{cause} x{times:,}" for cause, times in status.incidents.items()) or "none"
         table = Table.grid(padding=(0, 2))
         for label, line in lines.items():
             style = "yellow" if label == "incidents" and status.incidents else ""

@@ -96,15 +96,18 @@ class RunFolder:
             raise UsageError(f"--out {self.path} holds a run that has no checkpoint left. --force replaces it.")
         self.require_own_files()
         linked = [path for path in (*taken, *self.checkpoints.paths()) if path.is_symlink()]
-        for link in (path for path in linked if not path.name.startswith("events.")):
+        if links := [path for path in linked if not path.name.startswith("events.")]:
             raise UsageError(
-                f"{link} is a link, and what it leads to is not this folder's to replace. Remove the link."
+                f"{links[0]} is a link, and what it leads to is not this folder's to replace. Remove the link."
             )
 
     def require_own_files(self) -> None:
         """Refuse if a file that a run writes to has become somebody else's."""
-        for link in (self.path / name for name in (METRICS, LOCK) if (self.path / name).is_symlink()):
-            raise UsageError(f"{link} is a link, and a run would write over what it leads to. Put a copy in its place.")
+        for path in (self.path / METRICS, self.path / LOCK):
+            if path.is_symlink():
+                raise UsageError(
+                    f"{path} is a link, and a run would write over what it leads to. Put a copy in its place."
+                )
         settings = {}
         with contextlib.suppress(UsageError):
             settings = read_yaml(self.path / CONFIG)
@@ -132,8 +135,9 @@ class RunFolder:
         """The files that a run wrote. Anything else stays where it is."""
         self.checkpoints.delete()
         for name, files in _IN_NUMBERED.items():
-            for folder in () if (self.path / name).is_symlink() else owned.entries(self.path / name, _NUMBERED):
-                owned.remove_folder(folder, files)
+            if not (self.path / name).is_symlink():
+                for folder in owned.entries(self.path / name, _NUMBERED):
+                    owned.remove_folder(folder, files)
             owned.remove_if_empty(self.path / name)
         owned.remove_files(self.path, "|".join([_EVENTS, *map(re.escape, _FILES)]))
 

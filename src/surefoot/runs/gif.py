@@ -1,4 +1,4 @@
-"""A GIF that is encoded as its frames come, so that a long film takes little memory."""
+"""A GIF that is encoded as its frames come, so that a long video takes little memory."""
 
 import numpy as np
 from PIL import GifImagePlugin, Image

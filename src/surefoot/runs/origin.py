@@ -100,8 +100,9 @@ class Origin:
 
     def search_imports(self, folder: Path) -> None:
         """Let imports find the modules that the run found."""
-        for place in self.imports if trust.grant().everything or self.is_yours() else ():
-            modules.search(Path(self.moved(place, folder)))
+        if trust.grant().everything or self.is_yours():
+            for place in self.imports:
+                modules.search(Path(self.moved(place, folder)))
 
 
 _ADAPTER = TypeAdapter(Origin)

@@ -66,5 +66,10 @@ def join(skeleton: Any, tensors: dict[str, Tensor]) -> Any:
 def not_finite(tree: Any) -> list[str]:
     """The paths of the arrays that hold a NaN or an infinity."""
     found: list[str] = []
-    map_arrays(lambda path, tensor: None if tensor.isfinite().all() else found.append(path), tree)
+
+    def check(path: str, tensor: Tensor) -> None:
+        if not tensor.isfinite().all():
+            found.append(path)
+
+    map_arrays(check, tree)
     return found

@@ -61,9 +61,10 @@ class Ranks:
 
     def align(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite the others' `tensors` with those of rank 0."""
-        for tensor in tensors if self.size > 1 else ():
+        if self.size > 1:
             with self._together():
-                dist.broadcast(tensor, 0, async_op=True).wait()
+                for tensor in tensors:
+                    dist.broadcast(tensor, 0, async_op=True).wait()
 
     def first(self, incident: Incident | None) -> Incident | None:
         """The incident of the lowest rank that has one, saying where it was."""

@@ -51,11 +51,11 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     if out is None and (options.resume or options.force):
         out = folders.meant_sweep(naming.taken(name), source, words)
     with contextlib.nullcontext(out) if out else naming.new_folder(name) as folder:
-        return _run(source, words, space, config, trials, address, replace(options, out=folder))
+        return _run(source, words, space, config, trials=trials, address=address, options=replace(options, out=folder))
 
 
 def _run(
-    source: str, words: list[str], space: Space, config: Config, trials: int, address: str | None, options: Options
+    source: str, words: list[str], space: Space, config: Config, *, trials: int, address: str | None, options: Options
 ) -> dict[str, Any]:
     folder, goal = options.out, options.goal
     assert folder is not None
@@ -65,13 +65,14 @@ def _run(
     fresh = Ledger(source, words, search.rungs if config.steps or config.minutes else Grid.rungs)
     seeds = space.seeds or [config.seed]
     _ledger(folder, fresh, space, options)  # Refuses before Ray starts or the folder is made. The lock makes it final.
-    useful = (trials if isinstance(search, Grid) or options.jobs else min(trials, MOST_SEARCHES_AT_ONCE)) * len(seeds)
+    at_once = trials if isinstance(search, Grid) or options.jobs else min(trials, MOST_SEARCHES_AT_ONCE)
     with contextlib.ExitStack() as stack:
-        host, jobs, threads = _host(config, space, options, address, useful, stack)
+        host, jobs, threads = _host(config, space, options, address, at_once * len(seeds), stack)
         stack.enter_context(RunFolder(folder).locked())
         if (ledger := _ledger(folder, fresh, space, options)) is fresh:
             folders.clear(folder)
-        Sweep(folder, ledger, {"threads": threads} | space.fixed, seeds, search, goal, trials).run(host, jobs)
+        fixed = {"threads": threads} | space.fixed
+        Sweep(folder, ledger, fixed=fixed, seeds=seeds, search=search, goal=goal, trials=trials).run(host, jobs)
         rows = standings(folder, ledger, goal)
         chosen_threads = "threads" in (*space.fixed, *space.varied)
         best = write_best(folder, rows[0], goal.metric, chosen_threads) if rows[0]["status"] == "done" else None

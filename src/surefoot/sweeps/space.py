@@ -116,7 +116,10 @@ def _values(word: str, text: str) -> list[Any]:
             advice = "Quote one that holds a comma or a bracket."
             raise UsageError(f"{word}: the values are not valid YAML. {advice}") from None
     values = options.as_json(options.stored(values, word.partition("=")[0]))
-    return list({repr(value): value for value in values}.values()) if not word.startswith("seed=") else values
+    if word.startswith("seed="):
+        return values
+    distinct = {repr(value): value for value in values}
+    return list(distinct.values())
 
 
 def _seeds(word: str, values: Range | list[Any]) -> list[int]:

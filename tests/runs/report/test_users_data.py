@@ -18,7 +18,7 @@ def folder(path, rows=({"return": 1.0},), summary=None, **env):
     return path
 
 
-def test_no_secret_is_shown_in_settings_labels_errors_incidents_or_the_replay(tmp_path, monkeypatch):
+def test_no_secret_is_shown_in_settings_labels_errors_incidents_or_the_video(tmp_path, monkeypatch):
     monkeypatch.setenv("SIM_LOGIN", "hush-variable")
     runs = []
     for name in "ab":

@@ -105,7 +105,7 @@ def test_a_split_that_is_not_there_gives_exit_2(imitated, tmp_path, command):
         assert (status, "test.json" in errors) == (2, True)
 
 
-def test_a_run_on_recordings_resumes_exactly_from_inside_each_phase(tmp_path):
+def test_a_run_on_recordings_resumes_exactly_from_inside_each_stage(tmp_path):
     settings = SMALL | {"env.data": make_folder(tmp_path, "val.json"), "imitation": {"epochs": 2, "warmup_steps": 512}}
     whole = surefoot.train("dialogue", tmp_path / "whole", steps=1536, **settings)
     run = surefoot.train("dialogue", tmp_path / "parts", steps=256, **settings)

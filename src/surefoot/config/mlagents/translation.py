@@ -85,7 +85,8 @@ def _differences(first: Any, second: Any, key: str = "") -> Iterator[str]:
 
 def _behaviors(file: TrainerFile, scene: Scene) -> dict[str, Behavior]:
     """The settings of each of the scene's policies."""
-    for name in sorted(file.behaviors.keys() - scene.policies.keys()):
+    if unknown := file.behaviors.keys() - scene.policies.keys():
+        name = min(unknown)
         raise UsageError(
             f"The behaviour {name} matches none in the env, which has {', '.join(scene.policies)}."
             f"{did_you_mean(name, scene.policies)}"

@@ -37,7 +37,7 @@ class CompiledEnv(BatchEnv):
     row_cost = 1
     """What a step of one agent costs, in those of a Tag agent. It decides how many envs are worth a thread."""
     render_fps: float
-    """Steps in a second of film."""
+    """Steps in a second of video."""
     _drawing: Callable[[], Any] | None = None
 
     def __init__(self, setup: Setup, groups: Sequence[Group], **contract: Any) -> None:
@@ -90,8 +90,8 @@ class CompiledEnv(BatchEnv):
     def set_options(self, options: dict[str, Any]) -> None:
         fields = self.Options.model_fields
         free = [name for name in self.o._fields if name in fields and fields[name].annotation is float]
-        for name in sorted(options.keys() - free):
-            raise UsageError(f"curriculum.{name}: the options that can change during a run are {', '.join(free)}.")
+        if fixed := sorted(options.keys() - free):
+            raise UsageError(f"curriculum.{fixed[0]}: the options that can change during a run are {', '.join(free)}.")
         for name, value in options.items():
             if isinstance(value, bool | str):
                 raise UsageError(f"curriculum.{name}={value!r}: this option takes a number.")

@@ -23,7 +23,7 @@ class Series(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """Something that happened at a step. `kind` is incident, warning or phase."""
+    """Something that happened at a step. `kind` is incident, warning or stage."""
 
     step: float
     kind: str
@@ -81,7 +81,8 @@ def _pairs(x: np.ndarray, y: np.ndarray) -> str:
 
 def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step: float, size: tuple[int, int]) -> Chart:
     (width, height), curves = size, [each.curve for each in series]
-    low, high = min(float(curve.low.min()) for curve in curves), max(float(curve.high.max()) for curve in curves)
+    low = min(float(curve.low.min()) for curve in curves)
+    high = max(float(curve.high.max()) for curve in curves)
     logarithmic = low > 0 and high > LOG_SPAN * low
     if logarithmic:
         low, high = math.log10(low), math.log10(high)
@@ -111,16 +112,16 @@ def chart(name: str, series: Sequence[Series], marks: Sequence[Mark], last_step:
         (float(across(start)), strip, _reading(series, start, end)) for start, end in np.c_[edges[:-1], edges[1:]]
     ]
     return Chart(
-        name,
-        width,
-        height,
-        logarithmic,
-        list(zip(across(x_ticks).tolist(), map(short, x_ticks), strict=True)),
-        list(zip(down(y_ticks).tolist(), map(short, y_ticks), strict=True)),
-        lines,
-        [(float(across(mark.step)), mark) for mark in marks],
-        [reading for reading in readings if reading[2]],
-        short(curves[0].mean[-1]) if len(curves) == 1 else "",
+        name=name,
+        width=width,
+        height=height,
+        logarithmic=logarithmic,
+        x_ticks=list(zip(across(x_ticks).tolist(), map(short, x_ticks), strict=True)),
+        y_ticks=list(zip(down(y_ticks).tolist(), map(short, y_ticks), strict=True)),
+        lines=lines,
+        marks=[(float(across(mark.step)), mark) for mark in marks],
+        readings=[reading for reading in readings if reading[2]],
+        latest=short(curves[0].mean[-1]) if len(curves) == 1 else "",
     )
 
 

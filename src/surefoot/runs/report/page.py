@@ -63,7 +63,7 @@ def _charted(names: list[str]) -> list[str]:
 
 
 def _headline(names: list[str], runs: list[RunRecord]) -> str | None:
-    """The return of self-play says nothing of strength, so a rating comes first if all the runs have one."""
+    """The return against oneself says nothing of strength, so a rating comes first if all the runs have one."""
     ratings = [name for name in names if is_rating(name) and all(name in run.curves for run in runs)]
     return next((name for name in (*ratings, "return", *names) if name in names), None)
 
@@ -79,13 +79,15 @@ def _marks(runs: list[RunRecord], findings: list[tuple[RunRecord, Finding]], nam
     for run in runs:
         for warning, steps in run.warnings.items():
             yield Mark(steps[0], "warning", f"{warning} at step {steps[0]:,}{where(run)}", "#warnings")
-    for phase, step in list(runs[0].phases.items())[1:] if len(runs) == 1 else ():
-        yield Mark(step, "phase", f"{phase} from step {step:,}")
+    if len(runs) == 1:
+        for stage, step in list(runs[0].stages.items())[1:]:
+            yield Mark(step, "stage", f"{stage} from step {step:,}")
 
 
 def _curves(runs: list[RunRecord], variants: list[Variant], marks: list[Mark]) -> dict[str, Any]:
     """The headline, and for each section its charts and the metrics that never changed."""
-    names = sorted(dict.fromkeys(name for run in runs for name in run.curves), key=lambda n: _section(n) != _SCORES)
+    recorded = dict.fromkeys(name for run in runs for name in run.curves)
+    names = sorted(recorded, key=lambda name: _section(name) != _SCORES)
     charted = _charted(names)
     headline = _headline(charted, runs)
     last_step = max([*(run.totals.get("step", 0) for run in runs), *(mark.step for mark in marks)], default=0)
@@ -132,14 +134,14 @@ def _filters() -> dict[str, Any]:
     }
 
 
-def page(records: list[RunRecord], replay: Replay | None) -> str:
+def page(records: list[RunRecord], video: Replay | None) -> str:
     named, runs = comparing.names(records), [run for run in records if run.trained]
     variants, findings = comparing.variants(runs, named), [(run, each) for run in records for each in run.findings]
     marks = list(_marks(runs, findings, named))[:MAX_MARKS]
     differing = comparing.differing([run.settings for run in runs])
-    if replay:
+    if video:
         secrets = {secret for run in records for secret in run.secrets}
-        replay = replace(replay, text=scrubbed(replay.text, secrets), excuse=scrubbed(replay.excuse, secrets))
+        video = replace(video, text=scrubbed(video.text, secrets), excuse=scrubbed(video.excuse, secrets))
     engine = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     engine.filters |= _filters()
     here = resources.files("surefoot.runs.report")
@@ -152,7 +154,7 @@ def page(records: list[RunRecord], replay: Replay | None) -> str:
         variants=variants,
         findings=findings,
         marked={mark.kind for mark in marks},
-        replay=replay,
+        video=video,
         differing=differing,
         shared={key: value for key, value in runs[0].settings.items() if key not in differing} if runs else {},
         defaults=dict(dotted(Config(source="").model_dump(mode="json"))),

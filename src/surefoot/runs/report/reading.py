@@ -60,7 +60,7 @@ class RunRecord:
     totals: dict[str, float] = field(default_factory=dict)
     """From the last row of metrics, which is newer than the summary while a run goes on."""
     curves: dict[str, Curve] = field(default_factory=dict)
-    phases: dict[str, float] = field(default_factory=dict)
+    stages: dict[str, float] = field(default_factory=dict)
     """The step at which each began."""
     warnings: dict[str, list[float]] = field(default_factory=dict)
     """The steps at which each was raised."""
@@ -70,7 +70,7 @@ class RunRecord:
 
     @property
     def rating(self) -> float | None:
-        """The latest Elo of a run by self-play, whose return says nothing of its strength."""
+        """The latest Elo of a run with a league or by self-play, whose return says nothing of its strength."""
         return next((float(curve.mean[-1]) for name, curve in self.curves.items() if is_rating(name)), None)
 
 
@@ -177,9 +177,10 @@ def _parse(line: str) -> dict[str, Any] | None:
 
 def _note_events(run: RunRecord, row: dict[str, Any]) -> None:
     if "phase" in row:
-        run.phases.setdefault(str(row["phase"]), row["step"])
-    for warning in row["warnings"] if isinstance(row.get("warnings"), list) else ():
-        run.warnings.setdefault(str(warning), []).append(row["step"])
+        run.stages.setdefault(str(row["phase"]), row["step"])
+    if isinstance(row.get("warnings"), list):
+        for warning in row["warnings"]:
+            run.warnings.setdefault(str(warning), []).append(row["step"])
 
 
 def _summarise(tables: dict[tuple[str, ...], list[Any]]) -> dict[str, list[float]]:

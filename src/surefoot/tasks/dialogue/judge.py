@@ -85,7 +85,8 @@ class Judge:
 
 def scores(verdicts: Sequence[Verdict], extras: int, turns: int, acts: int) -> list[float]:
     """METRICS, for a whole dialogue or for one domain of it. NaN where one does not apply."""
-    answered, requested = sum(each.answered for each in verdicts), sum(each.requested for each in verdicts)
+    answered = sum(each.answered for each in verdicts)
+    requested = sum(each.requested for each in verdicts)
     book_rates = [each.book_rate for each in verdicts if each.book_rate is not None]
     return [
         not any(each.faults for each in verdicts),

@@ -84,12 +84,15 @@ def _read_file(path: Path) -> tuple[list[Listed], str]:
 def write_episodes(path: Path, episodes: Sequence[Listed], lengths: Sequence[float], *, split: bool = False) -> None:
     """Write episodes with their geodesic `lengths`. With `split`, each scene's go to a file in content/."""
     records = [_record(episode, length) for episode, length in zip(episodes, lengths, strict=True)]
+    if not split:
+        _write_file(path, records)
+        return
     by_scene: dict[str, list[dict[str, Any]]] = {}
-    for record in records if split else ():
+    for record in records:
         by_scene.setdefault(Path(record["scene_id"]).stem, []).append(record)
     for scene, part in by_scene.items():
         _write_file(Path(CONTENT.format(data_path=path.parent, scene=scene)), part)
-    _write_file(path, [] if split else records)
+    _write_file(path, [])
 
 
 def _record(episode: Listed, length: float) -> dict[str, Any]:

@@ -56,10 +56,12 @@ def find_image(written: str, folder: Path) -> Path:
     is there, the longest end of the path that exists under `folder` is taken, in any case, as on Windows.
     """
     named = folder / written.replace("\\", "/")
+    if _is_file(named):
+        return named
     path = PureWindowsPath(written)  # It splits at both kinds of slash.
     parts = (path.parts[1:] if path.anchor else path.parts)[-MAX_PATH_PARTS:]
     ends = (_in_any_case(folder, parts[start:]) for start in range(len(parts)))
-    return named if _is_file(named) else next((file for file in ends if file and _is_file(file)), named)
+    return next((file for file in ends if file and _is_file(file)), named)
 
 
 def _is_file(path: Path) -> bool:

@@ -62,7 +62,8 @@ def go_to(s: Arrays, e: int, a: int, x: float, z: float) -> None:
     """Choose the push after which the player would slide to rest nearest to (x, z)."""
     z = sign(z) * min(abs(z), HALF_WIDTH - PLAYER_RADIUS)
     ahead, left = own_frame(s, e, a, x - s.x[e, a] - s.vx[e, a] * COAST, z - s.z[e, a] - s.vz[e, a] * COAST)
-    run, sidestep = FORWARD if ahead > 0 else BACK, STEP_LEFT if left > 0 else STEP_RIGHT
+    run = FORWARD if ahead > 0 else BACK
+    sidestep = STEP_LEFT if left > 0 else STEP_RIGHT
     slide = TICKS_PER_STEP * COAST
     after_run = length(ahead - push(run, 0)[0] * slide, left)
     after_sidestep = length(ahead, left - push(0, sidestep)[1] * slide)
