@@ -49,6 +49,7 @@ def fastest_precision(device: str) -> str:
     if device.startswith("cuda"):
         native = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
     else:
+        # A private name, which any release may drop. torch 2.6 has no public one.
         native = device == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return "bfloat16" if native else "float32"
 

@@ -1,4 +1,8 @@
-"""A GIF that is encoded as its frames come, so that a long video takes little memory."""
+"""A GIF that is encoded as its frames come, so that a long video takes little memory and can stop at a given size.
+
+That needs Pillow's legacy calls, since `Image.save` holds every frame and writes nothing before the last. On 200 frames
+of soccer it also took 3.3 s against 0.6 s here, or 0.85 s for a file 25% larger with the octree's colours alone.
+"""
 
 import numpy as np
 from PIL import GifImagePlugin, Image

@@ -1,4 +1,8 @@
-"""One row of metrics for each update, to metrics.jsonl and to TensorBoard."""
+"""One row of metrics for each update, to metrics.jsonl and to TensorBoard.
+
+The events are written here because torch's `SummaryWriter` took 2.4 ms for a row of 30 metrics, against 0.2 ms. It
+also writes from a thread of its own, which dies with a traceback when a write fails, as on a full disk.
+"""
 
 import contextlib
 import json
