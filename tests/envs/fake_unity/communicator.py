@@ -25,4 +25,4 @@ class Echo(MockCommunicator):
 # No port is opened, so the tests use its number to choose the kind of action.
 UnityEnvironment._get_communicator = staticmethod(lambda worker, port, timeout: Echo(discrete_action=port == 1))
 env_utils.launch_executable = lambda *arguments: None
-runpy.run_path(str(Path(__file__).parents[3] / "src/surefoot/envs/unity_bridge.py"), run_name="__main__")
+runpy.run_path(str(Path(__file__).parents[3] / "src/surefoot/envs/unity/bridge.py"), run_name="__main__")

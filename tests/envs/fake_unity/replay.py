@@ -89,4 +89,4 @@ library = SimpleNamespace(
 )
 CHANNELS = ("side_channel.engine_configuration_channel", "side_channel.environment_parameters_channel")
 sys.modules |= {f"mlagents_envs.{module}": library for module in ("environment", "base_env", *CHANNELS)}
-runpy.run_path(str(Path(__file__).parents[3] / "src/surefoot/envs/unity_bridge.py"), run_name="__main__")
+runpy.run_path(str(Path(__file__).parents[3] / "src/surefoot/envs/unity/bridge.py"), run_name="__main__")

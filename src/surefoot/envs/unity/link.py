@@ -1,4 +1,4 @@
-"""The options of a `unity:PATH` source, and the trainer's end of the pipe to one `unity_bridge` process."""
+"""The options of a `unity:PATH` source, and the trainer's end of the pipe to one `bridge` process."""
 
 import contextlib
 import subprocess
