@@ -23,6 +23,8 @@ JOB, STARTED = "job", "started"
 """Keys in the ranks' store."""
 EXIT_SECONDS = 5.0
 JOIN_TIMEOUT = timedelta(minutes=30)
+WAIT_FOR_FIRST = timedelta(days=1)
+"""Rank 0 alone evaluates, imitates and runs callbacks. If it ends meanwhile, gloo tells the others at once."""
 _runs = itertools.count()
 
 
@@ -66,11 +68,14 @@ def connected(ranks: Ranks, device: str, timeout_seconds: float) -> Iterator[Non
     with processes.variables({"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}):
         dist.init_process_group(backend, timeout=timeout, store=ranks.store, rank=ranks.rank, world_size=ranks.size)
     try:
+        patience = timeout if ranks.rank == 0 else max(timeout, WAIT_FOR_FIRST)
+        ranks.messages = dist.new_group(backend="gloo", timeout=patience)
         yield
     except BaseException as error:
         ranks.leave(error)
         raise
     finally:
+        ranks.messages = None  # A group keeps its connections open for as long as anything holds it.
         dist.destroy_process_group()
 
 

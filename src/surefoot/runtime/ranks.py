@@ -24,13 +24,15 @@ class RankLost(errors.SurefootError):
     """Another rank is gone without a word, or does not answer."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks:
     """With a `size` of 1, every method gives back what it got."""
 
     rank: int = 0
     size: int = 1
     store: Any = None
+    messages: Any = None
+    """While connected, the process group of `from_first`. In it the others wait long for rank 0."""
 
     def share_of(self, total: int) -> range:
         """This rank's part of so many things."""
@@ -56,7 +58,7 @@ class Ranks:
         box = [value]
         if self.size > 1:
             with self._together():
-                dist.broadcast_object_list(box)
+                dist.broadcast_object_list(box, group=self.messages)
         return box[0]
 
     def align(self, tensors: Iterable[Tensor]) -> None:
