@@ -73,7 +73,7 @@ def test_any_name_of_a_policy_is_kept_apart(tmp_path):
     assert ({name: found.weights(name) for name in names}, found.state()) == (weights, state)
 
 
-def test_the_best_comes_from_the_latest_stage_of_a_curriculum(tmp_path):
-    for step, (stage, score) in enumerate([(0, 9.0), (1, 2.0), (1, 1.0), (2, None)]):
-        Checkpoints(tmp_path).write(step, {}, {}, score=score, stage=stage)
+def test_the_best_comes_from_the_latest_env_options_and_lesson(tmp_path):
+    for step, (task, score) in enumerate([([0, 5], 9.0), ([1, 1], 2.0), ([1, 1], 1.0), ([1, 0], 8.0), ([1, 2], None)]):
+        Checkpoints(tmp_path).write(step, {}, {}, score=score, task=task)
     assert Checkpoints(tmp_path).find("best").step == 1

@@ -58,7 +58,8 @@ def _as_text(result: dict[str, Any]) -> str:
         cut = f"{result['cut_episodes']:,} episodes were cut by an env fault"
         lines.append(f"{cut}, and count as no better than the worst whole one.")
     if outlying := result.get("outlying_episodes"):
-        lines.append(f"{outlying:,} episodes were left out, for a return far beyond all others.")
+        blown_up = f"{outlying:,} episodes had rewards far beyond all others"
+        lines.append(f"{blown_up}, and count as no better than the worst whole one.")
     if result["unfinished_episodes"]:
         lines.append(f"{result['unfinished_episodes']:,} episodes had not ended at eval.max_steps, and were stopped.")
     return printable("\n\n".join([*result.get("transcripts", ()), "\n".join(lines)]))

@@ -131,13 +131,13 @@ class Checkpoints:
         raise UsageError(f"{self.folder} holds no sound checkpoint.")
 
     def _by_score(self) -> list[Path]:
-        def score(path: Path) -> tuple[bool, int, float]:
-            """Scores from an earlier lesson of a curriculum cannot be compared with later ones."""
+        def score(path: Path) -> tuple[bool, list[int], float]:
+            """Scores from other options of the env, or from an earlier lesson, cannot be compared with later ones."""
             try:
                 record = Checkpoint.read(path).record
             except Damaged:
                 record = {"score": None}
-            return record["score"] is not None, record.get("lessons_done", 0), record["score"] or 0.0
+            return record["score"] is not None, record.get("task", [0, 0]), record["score"] or 0.0
 
         return sorted(self.paths(), key=score)
 

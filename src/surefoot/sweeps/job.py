@@ -46,7 +46,8 @@ def work(source: str, settings: dict[str, Any], run: Path, share: float = 1.0) -
     if result["return"] is None:
         return {"error": "Faults cut every episode of its evaluation.", "incidents": summary["incidents"], "cut": 1.0}
     scores = {name: x for name, x in named_scores(result).items() if x is not None and math.isfinite(x)}
-    return {"scores": scores, "incidents": summary["incidents"], "cut": result["cut_episodes"] / result["episodes"]}
+    faulty = result["cut_episodes"] + result["outlying_episodes"]
+    return {"scores": scores, "incidents": summary["incidents"], "cut": faulty / result["episodes"]}
 
 
 def _told(error: SurefootError, source: str, settings: dict[str, Any]) -> str:

@@ -25,7 +25,7 @@ class Outcome:
     cause: str | None = None
     """Of the numerical fault, if that was the error."""
     cut: float = 0.0
-    """The share of the evaluation's episodes that an env fault cut."""
+    """The share of the evaluation's episodes that an env fault cut, or whose rewards were far beyond all others."""
 
 
 @dataclass
