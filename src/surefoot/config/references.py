@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.config import modules
+from surefoot.config.fingerprints import fingerprint
 from surefoot.config.variables import expand
 from surefoot.errors import Untrusted, UsageError, did_you_mean
 
 UNNAMED = "python:"
-"""Starts the name of a lambda or a local function, which only the process that made it can find."""
+"""Starts the name of a lambda or a local function, which only the process that made it can find.
+
+The whole name is `python:QUALNAME#ID-FINGERPRINT`. The id differs each time that the function is passed.
+"""
 UNTRUSTED = "untrusted:"
 """Is put before a name that was read from somebody else's checkpoint, so that it cannot be resolved."""
 
@@ -32,7 +36,7 @@ def name_of(function: Callable[..., Any]) -> str:
     qualname = getattr(function, "__qualname__", type(function).__name__)
     file = Path(getattr(module, "__file__", None) or "")
     if module is None or getattr(module, qualname, None) is not function or file.suffix != ".py":
-        name = f"{UNNAMED}{qualname}#{uuid.uuid4().hex[:8]}"
+        name = f"{UNNAMED}{qualname}#{uuid.uuid4().hex[:8]}-{fingerprint(function)}"
     elif ("." in module.__name__ or file.name == "__init__.py") and modules.file_of(module.__name__):
         name = f"{module.__name__}:{qualname}"
     else:

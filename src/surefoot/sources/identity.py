@@ -96,7 +96,18 @@ def _is_alike(values: Layer, wanted: Layer) -> bool:
     then, now = str(values.get("source")), wanted["source"]
     unnamed = any(each.startswith(references.UNNAMED) for each in (then, now))
     same_source = _label(then) == _label(now) if unnamed else references.same_code(then, now)
-    return same_source and _equal(values, wanted, ["seed", "env"])
+    return same_source and _equal(values, wanted, ["seed", "env"]) and _same_fingerprints(values, wanted)
+
+
+def _same_fingerprints(values: Layer, wanted: Layer) -> bool:
+    """Whether the lambdas and partials in the source and the env's options are the same. Format 1 does not say."""
+    then, now = _fingerprints(values), _fingerprints(wanted)
+    return not any(then) or then == now
+
+
+def _fingerprints(values: Layer) -> list[str]:
+    names = paths.code_in({key: values.get(key) for key in ("source", "env")})
+    return sorted(name.partition("#")[2].partition("-")[2] for name in names if name.startswith(references.UNNAMED))
 
 
 def _label(source: str) -> str:
