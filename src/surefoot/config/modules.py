@@ -8,11 +8,52 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+_added: dict[Path, dict[str, ModuleType]] = {}
+"""The folders that `search` has put on `sys.path`. With each, its modules whose names another folder has taken over."""
+
 
 def search(folder: Path) -> None:
-    """Let imports find what is in `folder`, after all that they find already."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+    """Let imports find what is in `folder`: after all that Python finds itself, and before any earlier project."""
+    if str(folder) in sys.path:
+        if folder not in _added:
+            return
+        sys.path.remove(str(folder))
+    position = next((index for index, place in enumerate(sys.path) if Path(place) in _added), len(sys.path))
+    sys.path.insert(position, str(folder))
+    for other in _added.keys() - {folder}:
+        _set_aside(other, folder)
+    for name, module in _added.get(folder, {}).items():
+        sys.modules.setdefault(name, module)
+    _added[folder] = {}
+
+
+def _set_aside(other: Path, folder: Path) -> None:
+    """Take out of `sys.modules` what came from `other` under a name that `folder` has too."""
+    for top in {path.stem for pattern in ("*.py", "*/") for path in folder.glob(pattern)}:
+        names = [name for name in sys.modules if name.partition(".")[0] == top] if top in sys.modules else []
+        if any(_comes_from(other, name) for name in names):
+            _added[other] |= {name: sys.modules.pop(name) for name in names}
+
+
+def _comes_from(folder: Path, module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    top = folder / module.partition(".")[0]
+    return file is not None and (Path(file).with_suffix("") == top or top in Path(file).parents)
+
+
+def _require_own_siblings(file: Path) -> None:
+    """Python looks in the program's own folder first, where a module may have the name of one beside `file`."""
+    program = Path(sys.path[0]).resolve()
+    if program == file.parent or (file.parent / "__init__.py").is_file():
+        return
+    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names = [node.module]
+        for name in names:
+            own, other = (folder / f"{name}.py" for folder in (file.parent, program))
+            if own != file and own.is_file() and other.is_file():
+                raise ImportError(f"`import {name}` would find {other}, and not {own}. Rename one of them.")
 
 
 def root_of(module: str, folders: list[str] | None = None) -> Path | None:
@@ -49,10 +90,11 @@ def run_file(file: Path) -> ModuleType:
     """The file's module. It can import the files beside it, as a script can, and those of its package."""
     depth = _relative_depth(file)
     root = _package_root(file, depth)
-    search(root)
-    search(file.parent)
+    _require_own_siblings(file)
     if Path.cwd() in file.parents:
         search(Path.cwd())
+    search(file.parent)
+    search(root)
     if not depth:
         return _load(_own_name(file, file.read_bytes()), file)
     top, *rest = (file.parent if file.name == "__init__.py" else file.with_suffix("")).relative_to(root).parts
