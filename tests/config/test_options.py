@@ -1,5 +1,6 @@
 """An env gets the options that were given, whichever command makes it."""
 
+import collections
 import datetime
 import math
 from pathlib import Path
@@ -55,6 +56,13 @@ def test_what_cannot_be_stored_is_refused_at_once(project):
         with pytest.raises(surefoot.UsageError, match=r"env|limit"):
             surefoot.train(Counter, env={"length": value})
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("value", [collections.defaultdict(float), collections.Counter(), type("Row", (list,), {})()])
+def test_a_subclass_does_not_become_a_plain_dict_or_list(value):
+    with pytest.raises(surefoot.UsageError, match=f"env.table is a {type(value).__name__}"):
+        configure(Counter, {"env": {"table": [value]}})
+    assert configure(Counter, {"env": collections.OrderedDict(length=3)}).env == {"length": 3}
 
 
 def test_a_variable_is_read_where_it_is_used_and_never_stored(project, monkeypatch, tmp_path):

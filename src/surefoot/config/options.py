@@ -32,9 +32,10 @@ def stored(value: Any, key: str) -> Any:
         return value
     if isinstance(value, np.generic) and type(value.item()) in _SCALARS:
         return value.item()
-    if isinstance(value, Mapping):
+    # The options themselves become keyword arguments, so only there does the kind of mapping not matter.
+    if type(value) is dict or (isinstance(value, Mapping) and key in ("env", "env.wrappers")):
         return _stored_mapping(value, key)
-    if isinstance(value, list):
+    if type(value) is list:
         return [stored(item, key) for item in value]
     if type(value) is tuple:
         return {_TUPLE: stored(list(value), key)}
@@ -46,8 +47,9 @@ def stored(value: Any, key: str) -> Any:
         return {PATH: os.fspath(value)}
     if callable(value):
         return {CALLABLE: references.name_of(value)}
+    form = "a plain dict or list" if isinstance(value, Mapping | list) else "text in quotes"
     raise UsageError(
-        f"{key} is a {type(value).__name__}, which config.yaml cannot hold. Give it as text in quotes, or make it "
+        f"{key} is a {type(value).__name__}, which config.yaml cannot hold. Give it as {form}, or make it "
         "inside your function."
     )
 
