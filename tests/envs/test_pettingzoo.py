@@ -50,7 +50,7 @@ def relay(teams=None, kind=Relay):
     return env
 
 
-def test_agents_that_die_or_join_keep_their_seats():
+def test_agents_that_die_or_join_keep_their_places():
     env = relay()
     runners, coach = env.groups
     history = []
@@ -172,3 +172,13 @@ def test_an_action_outside_the_space_never_reaches_the_compiled_rules():
     env.reset()
     with pytest.raises(UsageError, match="blue_0 needs an action in"):
         env.step(dict.fromkeys(env.agents, (0, 0, 3)))
+
+
+def test_a_state_that_is_too_large_for_the_critic_is_told_of():
+    class Filmed(Relay):
+        def state(self):
+            return np.zeros((200, 100))
+
+    env = relay(kind=Filmed)
+    assert env.state is None
+    assert "state() has 20,000 numbers" in env.left_out[0]

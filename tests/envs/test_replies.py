@@ -307,6 +307,15 @@ def test_any_key_of_info_becomes_a_metric(kind):
         assert {name: array[0] for name, array in env.metrics.items()} == {str(k): v for k, v in info.items()}
 
 
+def test_metrics_beyond_the_limit_are_told_of_once(caplog):
+    info = {f"key{number}": 1.0 for number in range(1002)}
+    with opened("single", lambda: Scripted(twist=replacing(4, info), length=2)) as env:
+        env.reset()
+        play(env, 2)
+        assert len(env.metrics) == 1000
+    assert ["'key1000'" in record.getMessage() for record in caplog.records] == [True]
+
+
 @pytest.mark.parametrize(
     ("name", "hint"),
     [("ALE/Pong-v5", "gym:ale_py:ALE/Pong-v5"), ("highway-v0", "gym:highway_env:"), ("Maze-v0", "gym:module:ID")],

@@ -70,9 +70,8 @@ class EnvBorder:
     def _all_fields(self, all_buffers: list[GroupBuffers]) -> Iterator[_Field]:
         for buffers in all_buffers:
             for key in buffers.observations:
-                yield _Field(
-                    "bad-observation", "final observation", buffers.final_observations[key], buffers, key, True
-                )
+                final = buffers.final_observations[key]
+                yield _Field("bad-observation", "final observation", final, buffers, key, about_last_step=True)
                 yield _Field("bad-observation", "observation", buffers.observations[key], buffers, key)
         if self._env.state is not None:
             yield _Field("bad-observation", "final state", torch.as_tensor(self._env.final_state), about_last_step=True)
@@ -108,7 +107,15 @@ class EnvBorder:
         for buffers in self._masked:
             for env, agent, choice in buffers.stuck().nonzero().tolist():
                 message = f"The action mask allowed no option of choice {choice}"
-                fault = self._fault("empty-action-mask", message, "action_mask", buffers, env, agent, not ended[env])
+                fault = self._fault(
+                    "empty-action-mask",
+                    message,
+                    name="action_mask",
+                    buffers=buffers,
+                    env=env,
+                    agent=agent,
+                    spoils_step=not ended[env],
+                )
                 faults.setdefault(env, fault)
         return list(faults.values())
 
@@ -122,7 +129,9 @@ class EnvBorder:
         elif bad.ndim:
             name = f"state[{position}]"
         message = f"{'The ' if 'reward' in name else ''}{name} was {'NaN' if value != value else value}"
-        fault = self._fault(field.cause, message, name, field.buffers, env, agent, spoils_step)
+        fault = self._fault(
+            field.cause, message, name=name, buffers=field.buffers, env=env, agent=agent, spoils_step=spoils_step
+        )
         fault.incident.evidence["value"] = value
         fault.incident.tensors[field.name] = field.array[env].clone()
         return fault
@@ -131,6 +140,7 @@ class EnvBorder:
         self,
         cause: str,
         message: str,
+        *,
         name: str,
         buffers: GroupBuffers | None,
         env: int,

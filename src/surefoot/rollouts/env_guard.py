@@ -152,15 +152,16 @@ class GuardedEnv:
     def _tell_harmless(self, fault: EnvFault) -> None:
         if self._check.enabled:
             advice = "Widen the observation space, or clip the value to it."
-            message, action = f"{fault.incident.message}.", "Used the value as it came."
-            incident = replace(fault.incident, message=message, advice=advice, action=action)
+            message = f"{fault.incident.message}."
+            incident = replace(fault.incident, message=message, advice=advice, action="Used the value as it came.")
             incident.evidence["harmless"] = True
             self._report(incident, fault.key)
 
     def _count_error(self, fault: EnvFault) -> None:
         env = fault.env
         in_a_row = self._steps - self._last_error[env] <= 1
-        self._errors[env], self._last_error[env] = 1 + in_a_row * self._errors[env], self._steps
+        self._errors[env] = self._errors[env] + 1 if in_a_row else 1
+        self._last_error[env] = self._steps
         if self._errors[env] >= MAX_ERRORS:
             self._give_up(fault.incident, f"it has raised {MAX_ERRORS} times in a row")
 
@@ -217,8 +218,9 @@ class GuardedEnv:
 
     def _cut(self, t: int, env: int) -> str:
         """Rewrite the record of step `t`, and say how."""
-        terminates, log = self._fault_reward is not None, self._log
-        log.failed[t, env], log.terminated[t, env], log.truncated[t, env] = True, terminates, False
+        terminates = self._fault_reward is not None
+        self._log.failed[t, env] = True
+        self._log.terminated[t, env], self._log.truncated[t, env] = terminates, False
         for outcomes in (buffers.outcomes for buffers in self._all_buffers):
             outcomes.reward[t, env] = (self._fault_reward or 0.0) * outcomes.acting[t, env]
             outcomes.team_reward[t, env] = 0.0

@@ -59,7 +59,8 @@ class FaultRate:
 
     def exceeds(self, limit: float, steps: int, faults: int) -> str | None:
         """Count these in, and give the reason to stop if there is one. A limit of 1 is none."""
-        steps, recent = self.steps + steps, self.faults + faults
+        steps += self.steps
+        recent = self.faults + faults
         self.steps, self.faults = (steps, recent) if steps < RECENT_STEPS else (0, 0)
         if faults and limit < 1 and recent > limit * max(steps, RECENT_STEPS):
             return f"{recent:,} of the last {steps:,} steps had a fault, above guard.max_fault_rate={limit:g}"

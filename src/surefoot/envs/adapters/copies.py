@@ -14,8 +14,10 @@ class Copies:
         self.envs = [first]
         self.running: int | None = None
         """The copy whose code is running. After an interruption, the one that hung."""
-        self._make, self._seeds, self._claim = make, list(seeds), Claim()
-        self._unseeded, self._broken = set(range(len(seeds))), set[int]()
+        self._make, self._seeds = make, list(seeds)
+        self._claim = Claim()
+        self._unseeded = set(range(len(seeds)))
+        self._broken: set[int] = set()
         self._options: dict[str, Any] = {}
         try:
             self._claim.take([first])
@@ -37,7 +39,8 @@ class Copies:
             discard(self.envs[index].close)
             made = self._make()
             self._claim.take([made])
-            self.envs[index], self._seeds[index] = made, next_seed(self._seeds[index])
+            self.envs[index] = made
+            self._seeds[index] = next_seed(self._seeds[index])
             set_attributes(made, self._options)
             self._broken.remove(index)
         elif index not in self._unseeded:

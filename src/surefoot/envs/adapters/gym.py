@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from surefoot.config.references import USER_ERRORS
 from surefoot.envs.adapters.copies import Copies
+from surefoot.envs.adapters.hidden import flattened_keys, uncover_mask, with_flattened_keys
 from surefoot.envs.adapters.normalising import pass_raw_observations, pass_raw_rewards, space_of_raw_values
 from surefoot.envs.adapters.scores import Tally, scoring_layer
 from surefoot.envs.adapters.suspects import Suspects
@@ -43,10 +44,13 @@ def _fit(env: gymnasium.Env) -> _Fittings:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), spaces.Space):
             raise UsageError(f"{type(env.unwrapped).__name__} needs an attribute {name} that is a Gymnasium space.")
+    uncover_mask(env)
     raw, rewards_scaled = pass_raw_observations(env), pass_raw_rewards(env)
     space = env.observation_space if raw is None else space_of_raw_values(env.observation_space, raw)
+    space = with_flattened_keys(space, flattened_keys(env))
     layer = scoring_layer(env)
-    return _Fittings(space, raw is not None, rewards_scaled, None if layer is None else Tally(layer))
+    tally = None if layer is None else Tally(layer)
+    return _Fittings(space, standardised=raw is not None, rewards_scaled=rewards_scaled, tally=tally)
 
 
 class GymEnvs(BatchEnv):
@@ -71,12 +75,14 @@ class GymEnvs(BatchEnv):
             self.score = self.zeros(dtype=np.float64)
             for env, each in zip(self.envs, self._fittings, strict=True):
                 each.tally = each.tally or Tally(env)
-        self._fitted, self._has_mask_methods = list(self.envs), False
+        self._fitted = list(self.envs)
+        self._has_mask_methods = False
         space = own.observation_space
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         self._vector_shape = space.shape if is_vector else None
         self._counts_from_zero = isinstance(first.action_space, spaces.Discrete) and first.action_space.start == 0
-        self._intake, self._suspects = Intake(self, self.agent), Suspects()
+        self._intake = Intake(self, self.agent)
+        self._suspects = Suspects()
         self.render_fps = first.metadata.get("render_fps")
 
     def _require_same_spaces(self, index: int) -> None:
@@ -87,7 +93,8 @@ class GymEnvs(BatchEnv):
 
     def _write(self, index: int, observation: Any, final: bool) -> None:
         if self._is_plain(observation):
-            (self.agent.final_observation if final else self.agent.observation)[index, 0] = observation
+            vectors = self.agent.final_observation if final else self.agent.observation
+            vectors[index, 0] = observation
         else:
             self._intake.observation(index, 0, observation, final)
 
@@ -109,7 +116,7 @@ class GymEnvs(BatchEnv):
         except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "action_masks", self._intake.in_reset))
         observed = None if self._vector_shape else own.masks.in_observation(observation)
-        self._intake.mask(index, 0, own.masks, offered, observed, info)
+        self._intake.mask(index, 0, own.masks, offered=offered, observed=observed, info=info)
 
     def reset(self, mask: Array = None) -> None:
         if mask is None:
@@ -118,10 +125,11 @@ class GymEnvs(BatchEnv):
         for index in range(self.num_envs) if mask is None else mask.nonzero()[0].tolist():
             self._suspects.env = self._copies.running = index
             try:
-                self._restart(index, mask is None)
+                self._restart(index, afresh=mask is None)
             except Malformed as complaint:
                 raise breach(self.envs[index], "reset", complaint) from None
-        self._intake.in_reset, self._copies.running = False, None
+        self._intake.in_reset = False
+        self._copies.running = None
         if mask is None:
             self._intake.watch_bounds()
 
@@ -145,7 +153,8 @@ class GymEnvs(BatchEnv):
     def _reset_reply(self, index: int, seed: int | None, afresh: bool) -> Any:
         env = self.envs[index]
         if env is not self._fitted[index]:
-            self._fittings[index], self._fitted[index] = _fit(env), env
+            self._fittings[index] = _fit(env)
+            self._fitted[index] = env
             self._require_same_spaces(index)
         early = None
         if tally := self._fittings[index].tally:

@@ -50,8 +50,10 @@ class GymVectorEnv(BatchEnv):
 
     def __init__(self, first: VectorEnv, make: Callable[[], VectorEnv], seed: int) -> None:
         stack = self._stack = VectorStack(first)
-        self._make, self._seed, self._options = make, seed, dict[str, Any]()
-        self._is_new, self._is_broken, self._is_running = True, False, False
+        self._make, self._seed = make, seed
+        self._options: dict[str, Any] = {}
+        self._is_new = True
+        self._is_broken = self._is_running = False
         self._resets_alone = stack.mode == AutoresetMode.DISABLED or stack.has_sub_envs
         try:
             self.agent = AdaptedGroup("agent", 1, stack.observation_space, first.single_action_space)
@@ -62,7 +64,8 @@ class GymVectorEnv(BatchEnv):
         self.agent.standardised, self.agent.rewards_scaled = stack.standardised, stack.rewards_scaled
         self.agent.terminated, self.agent.truncated = self.terminated[:, None], self.truncated[:, None]
         self.score = self.zeros(dtype=np.float64) if stack.scored_inside or stack.tally else None
-        self._intake, self._sitting_out = Intake(self, self.agent), self.zeros(dtype=bool)
+        self._intake = Intake(self, self.agent)
+        self._sitting_out = self.zeros(dtype=bool)
         self.render_fps = first.metadata.get("render_fps")
 
     @property
@@ -110,15 +113,15 @@ class GymVectorEnv(BatchEnv):
             self._intake.in_reset = bool(starting[index])
             own = None if offered is None else row_of(offered, index)
             seen = None if observed is None else row_of(observed, index)
-            self._intake.mask(index, 0, self._masks, own, seen, _info_of(info, index))
+            self._intake.mask(index, 0, self._masks, offered=own, observed=seen, info=_info_of(info, index))
 
     def _begin(self, reply: Any, where: np.ndarray) -> None:
         observation, info = unpack(reply, "reset", Mapping | list)
         self._sitting_out[where] = False
         if self._stack.tally:
             self._stack.tally.totals[where] = 0
-        self._observe(observation, where, where)
-        self._observe_masks(observation, info, where, where)
+        self._observe(observation, where, starting=where)
+        self._observe_masks(observation, info, where, starting=where)
 
     def reset(self, mask: Array = None) -> None:
         if mask is None or mask.all() or self._is_broken:
@@ -134,7 +137,8 @@ class GymVectorEnv(BatchEnv):
             self._stack.close(failed=True)
             self._stack = VectorStack(self._make())
             self._stack.set_options(self._options)
-            self._seed, self._is_new, self._is_broken = next_seed(self._seed), True, False
+            self._seed = next_seed(self._seed)
+            self._is_new, self._is_broken = True, False
         self._intake.follow_keys()
         self._masks = self._intake.mask_reader(self._stack.observation_space, self.env.single_action_space)
         is_new, self._is_new = self._is_new, False
@@ -173,9 +177,11 @@ class GymVectorEnv(BatchEnv):
         truncated = as_flags(truncated, "truncated", acted.shape)
         self._write_rewards(reward, acted)
         self.terminated[:], self.truncated[:] = acted & terminated, acted & truncated
-        ended, same_step = terminated | truncated, self._stack.mode == AutoresetMode.SAME_STEP
+        ended = terminated | truncated
+        same_step = self._stack.mode == AutoresetMode.SAME_STEP
         restarted = ended & same_step
-        shown, starting = ~self._sitting_out | restarted, ~acted | restarted
+        shown = ~self._sitting_out | restarted
+        starting = ~acted | restarted
         self._observe(observation, shown, starting)
         self._observe_masks(observation, info, shown & (restarted | ~ended), starting)
         self._sitting_out &= ~ended
@@ -191,7 +197,8 @@ class GymVectorEnv(BatchEnv):
         rewards = as_numbers(reward, "the reward")
         if rewards.shape != acted.shape:
             raise Malformed(f"the reward has shape {rewards.shape}, and should have {acted.shape}")
-        rewards, self._intake.in_reset = np.where(acted, rewards, 0.0), False
+        rewards = np.where(acted, rewards, 0.0)
+        self._intake.in_reset = False
         for index in (np.abs(rewards) > LARGEST).nonzero()[0].tolist() if rewards.itemsize > 4 else ():
             rewards[index] = self._intake.reward(index, rewards[index])
         self.agent.reward[:, 0] = rewards
@@ -224,4 +231,4 @@ class GymVectorEnv(BatchEnv):
         return None if pictures is None else pictures[0]
 
     def close(self) -> None:
-        self._stack.close(self._is_broken, self._is_running)
+        self._stack.close(failed=self._is_broken, interrupted=self._is_running)

@@ -18,10 +18,12 @@ class Supervision:
     """Takes over methods of `env` until that is closed. The trainer keeps `env` and its arrays throughout."""
 
     def __init__(self, env: BatchEnv, make: Callable[[], BatchEnv]) -> None:
-        self._env, self._make, self._claim = env, make, Claim()
+        self._env, self._make = env, make
+        self._claim = Claim()
         self._claim.take([env])
         self._stand_in: BatchEnv | None = None
-        self._allocated, self._options = env.arrays(), dict[str, Any]()
+        self._allocated = env.arrays()
+        self._options: dict[str, Any] = {}
         self._bounds = [Bounds(group) for group in env.groups if env.device is None]
         self._is_running = self._is_broken = False
         self._own = {name: getattr(env, name) for name in ("step", "reset", "set_options", "close")}
@@ -37,7 +39,8 @@ class Supervision:
             self._call("reset", functools.partial(self._reset, mask), mask)
 
     def _call(self, method: str, work: Callable[[], None], mask: Array) -> None:
-        env, self._is_running = self._env, True
+        env = self._env
+        self._is_running = True
         try:
             work()
         except SurefootError:
@@ -67,10 +70,13 @@ class Supervision:
             mask = None
         elif self._stand_in is not None:
             _copy_arrays(self._env, self._stand_in)  # The guard has cleared their bad numbers.
-        if self._stand_in is None:
-            return self._own["reset"]() if mask is None else self._own["reset"](mask)
-        self._stand_in.reset(mask)
-        _copy_arrays(self._stand_in, self._env)
+        if self._stand_in is not None:
+            self._stand_in.reset(mask)
+            _copy_arrays(self._stand_in, self._env)
+        elif mask is None:
+            self._own["reset"]()
+        else:
+            self._own["reset"](mask)
 
     def _replace(self) -> None:
         env = self._env
@@ -90,7 +96,8 @@ class Supervision:
         group.action[...] = theirs.action
 
     def set_options(self, options: dict[str, Any]) -> None:
-        (self._stand_in.set_options if self._stand_in else self._own["set_options"])(options)
+        set_options = self._stand_in.set_options if self._stand_in else self._own["set_options"]
+        set_options(options)
         self._options |= options
 
     def close(self) -> None:

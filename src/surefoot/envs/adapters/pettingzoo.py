@@ -102,7 +102,7 @@ def _state_shape(env: Any) -> tuple[int, ...] | None:
         return None
     except Malformed as complaint:
         raise breach(env, "state", complaint) from None
-    return state.shape if 0 < state.size <= MAX_STATE_SIZE else None
+    return state.shape if state.size else None
 
 
 def _by_agent(reply: Any, method: str) -> tuple[Any, ...]:
@@ -127,31 +127,41 @@ class PettingZooEnvs(BatchEnv):
             groups = _form_groups(first, teams)
             self._state_shape = _state_shape(first) if needs_state else None
             state_size = 0 if self._state_shape is None else math.prod(self._state_shape)
+            if state_size > MAX_STATE_SIZE:
+                self.left_out = [
+                    f"state() has {state_size:,} numbers, and MAPPO's critic takes at most {MAX_STATE_SIZE:,}. "
+                    "The critic gets the agents' observations instead."
+                ]
+                state_size = 0
             super().__init__(len(seeds), list(groups), state_size=state_size)
         except Exception:
             self.close()
             raise
-        intakes = self._intakes = {group: Intake(self, group) for group in groups}
-        self._seats = {a: (intakes[group], seat) for group, agents in groups.items() for seat, a in enumerate(agents)}
+        self._intakes = {group: Intake(self, group) for group in groups}
+        self._agents: dict[Hashable, tuple[Intake, int]] = {}
+        """The intake of each agent's group, and the agent's index in that group."""
+        for group, agents in groups.items():
+            for member, agent in enumerate(agents):
+                self._agents[agent] = self._intakes[group], member
         self._masks: list[dict[Hashable, MaskReader]] = [{} for _ in seeds]
         self.render_fps = getattr(first, "metadata", {}).get("render_fps")
 
-    def _seat(self, agent: Hashable) -> tuple[Intake, int]:
-        if agent not in self._seats:
+    def _locate(self, agent: Hashable) -> tuple[Intake, int]:
+        if agent not in self._agents:
             raise EnvError(f"{agent} joined the game. List every agent that can join in the env's possible_agents.")
-        return self._seats[agent]
+        return self._agents[agent]
 
     def _write(self, index: int, agent: Hashable, observation: Any, final: bool) -> None:
-        intake, seat = self._seats[agent]
+        intake, member = self._agents[agent]
         try:
-            intake.observation(index, seat, observation, final)
+            intake.observation(index, member, observation, final)
         except Malformed as complaint:
             raise Malformed(f"for {agent}, {complaint}") from None
 
     def _mask_reader(self, index: int, agent: Hashable) -> MaskReader:
         """Also checks the agent's spaces in this copy, when it first acts there."""
         if agent not in self._masks[index]:
-            intake, env = self._seats[agent][0], self.envs[index]
+            intake, env = self._agents[agent][0], self.envs[index]
             seen, acted = env.observation_space(agent), env.action_space(agent)
             found = [*differences("observation", intake.group.observation_space, seen, any_bounds=True)]
             for difference in (*found, *differences("action", intake.group.action_space, acted)):
@@ -168,14 +178,15 @@ class PettingZooEnvs(BatchEnv):
         if not any(agent in observations for agent in agents):
             raise Malformed(f"it gave observations for {list(observations)}, and none for its agents {list(agents)}")
         for agent in agents:
-            intake, seat = self._seat(agent)
+            intake, member = self._locate(agent)
             if agent not in observations:  # It waits for its turn.
                 continue
-            intake.group.acting[index, seat] = True
+            intake.group.acting[index, member] = True
             self._write(index, agent, observations[agent], final=False)
             reader = self._mask_reader(index, agent)
             try:
-                intake.mask(index, seat, reader, None, reader.in_observation(observations[agent]), infos.get(agent))
+                observed = reader.in_observation(observations[agent])
+                intake.mask(index, member, reader, offered=None, observed=observed, info=infos.get(agent))
             except Malformed as complaint:
                 raise Malformed(f"for {agent}, {complaint}") from None
 
@@ -199,7 +210,8 @@ class PettingZooEnvs(BatchEnv):
                 array[index] = 0
         try:
             seed = self._copies.renew(index)
-            reply = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
+            env = self.envs[index]
+            reply = env.reset() if seed is None else env.reset(seed=seed)
         except USER_ERRORS as error:
             self.failures.append(self._copies.failed(index, error, "reset", in_reset=True))
             return
@@ -229,7 +241,8 @@ class PettingZooEnvs(BatchEnv):
     def step(self) -> None:
         self.terminated[:] = self.truncated[:] = False
         for group in self.groups:
-            group.reward[:], group.terminated[:], group.truncated[:] = 0, False, False
+            group.reward[:] = 0
+            group.terminated[:] = group.truncated[:] = False
         self._each("step", self._step_one, range(self.num_envs))
         self.reset(self.terminated | self.truncated)
         for intake in self._intakes.values():
@@ -241,9 +254,9 @@ class PettingZooEnvs(BatchEnv):
     def _step_one(self, index: int) -> None:
         env = self.envs[index]
         actions = {
-            agent: intake.group.action_layout.decode(intake.group.action[index, seat])
-            for agent, (intake, seat) in self._seats.items()
-            if intake.group.acting[index, seat]
+            agent: intake.group.action_layout.decode(intake.group.action[index, member])
+            for agent, (intake, member) in self._agents.items()
+            if intake.group.acting[index, member]
         }
         try:
             reply = env.step(actions)
@@ -251,24 +264,26 @@ class PettingZooEnvs(BatchEnv):
             self.failures.append(self._copies.failed(index, error, "step"))
             return
         observations, rewards, terminations, truncations, infos = _by_agent(reply, "step")
-        if rewards and not any(agent in self._seats for agent in rewards):
-            raise Malformed(f"it gave rewards for {list(rewards)}, and its agents are {list(self._seats)}")
+        if rewards and not any(agent in self._agents for agent in rewards):
+            raise Malformed(f"it gave rewards for {list(rewards)}, and its agents are {list(self._agents)}")
         # An agent that has just ended is in these dicts but no longer in `env.agents`; other keys are not agents.
         cut_short, ended = False, set()
-        for agent, (intake, seat) in self._seats.items():
-            group, reward = intake.group, rewards.get(agent, 0.0)
+        for agent, (intake, member) in self._agents.items():
+            group = intake.group
+            reward = rewards.get(agent, 0.0)
             usual = isinstance(reward, float) and -LARGEST < reward < LARGEST
-            group.reward[index, seat] = reward if usual else intake.reward(index, reward)
+            group.reward[index, member] = reward if usual else intake.reward(index, reward)
             terminated = as_flag(terminations.get(agent, False), "terminated")
             truncated = as_flag(truncations.get(agent, False), "truncated")
             terminated |= agent in actions and not truncated and agent not in env.agents  # It left without a flag.
-            group.terminated[index, seat], group.truncated[index, seat] = terminated, truncated
+            group.terminated[index, member], group.truncated[index, member] = terminated, truncated
             cut_short |= truncated and not terminated
             if terminated or truncated:
                 ended.add(agent)
-                self._write_last(index, agent, observations, truncated and not terminated)
+                self._write_last(index, agent, observations, needed=truncated and not terminated)
         over = ended.issuperset(env.agents)  # Hand-written envs often leave `agents` as it was.
-        self.terminated[index], self.truncated[index] = over and not cut_short, over and cut_short
+        self.terminated[index] = over and not cut_short
+        self.truncated[index] = over and cut_short
         if cut_short:  # Nothing is bootstrapped from the state after a termination, when some envs have none.
             self._write_state(index, self.final_state)
         if over:
@@ -283,9 +298,9 @@ class PettingZooEnvs(BatchEnv):
         if agent in observations and (needed or observations[agent] is not None):
             self._write(index, agent, observations[agent], final=True)
         else:
-            intake, seat = self._seats[agent]
+            intake, member = self._agents[agent]
             for key, array in intake.group.final_observations.items():
-                array[index, seat] = intake.group.observations[key][index, seat]
+                array[index, member] = intake.group.observations[key][index, member]
 
     def set_options(self, options: dict[str, Any]) -> None:
         self._copies.set_options(options)

@@ -56,7 +56,8 @@ class Tally:
         return reply
 
     def _tallied_reset(self, **arguments: Any) -> Any:
-        self._total, self._over, self._resets = 0.0, False, self._resets + 1
+        self._total, self._over = 0.0, False
+        self._resets += 1
         return self._reset(**arguments)
 
     def close_episode(self, reset: Any) -> float | None:

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv
 
 from surefoot.config.references import USER_ERRORS
+from surefoot.envs.adapters.hidden import flattened_keys, uncover_mask
 from surefoot.envs.adapters.lifetimes import seed_process
 from surefoot.envs.adapters.normalising import pass_raw_observations, pass_raw_rewards
 from surefoot.envs.adapters.scores import Tally, scoring_layer
@@ -43,6 +44,7 @@ class Traits:
     """Of the observations inside NormalizeObservation."""
     rewards_scaled: bool
     scored: bool
+    flattened_keys: list[str]
 
 
 class Watch:
@@ -63,6 +65,7 @@ class Watch:
     def begin(self, own_process: bool) -> Traits:
         env = self._env
         if self._traits is None:
+            uncover_mask(env)
             raw, rewards_scaled = pass_raw_observations(env), pass_raw_rewards(env)
             layer = scoring_layer(env, wrapped_further=True)
             self._tally = None if layer is None else Tally(layer)
@@ -74,7 +77,7 @@ class Watch:
             self._shape, self._dtype = space.shape, space.dtype if isinstance(space, spaces.Box) else None
             self._step, self._reset = env.step, env.reset
             vars(env).update(step=self.step, reset=self.reset)
-            self._traits = Traits(raw, rewards_scaled, layer is not None)
+            self._traits = Traits(raw, rewards_scaled, scored=layer is not None, flattened_keys=flattened_keys(env))
         return self._traits
 
     def set_option(self, name: str, value: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from surefoot.envs.adapters import normalising
+from surefoot.envs.adapters.hidden import flattened_keys, uncover_mask, with_flattened_keys
 from surefoot.envs.adapters.lifetimes import Claim, abandon, discard, finish
 from surefoot.envs.adapters.scores import VectorTally, scoring_layer
 from surefoot.envs.adapters.sub_envs import ASK, NOTE, Note, Traits, watched
@@ -96,6 +97,7 @@ class VectorStack:
 
     def _fit(self, traits: list[Traits]) -> None:
         env, wrappers = self.env, layers_of(self.env)[-2::-1]
+        uncover_mask(env)
         raw = next((each.raw_space for each in traits if each.raw_space is not None), None)
         if raw is not None:
             normalising.unclip_observations(wrappers)
@@ -104,6 +106,8 @@ class VectorStack:
         self.standardised, self.observation_space = raw is not None, env.single_observation_space
         if raw is not None:
             self.observation_space = normalising.space_of_raw_values(self.observation_space, raw)
+        keys = flattened_keys(env) + (traits[0].flattened_keys if traits else [])
+        self.observation_space = with_flattened_keys(self.observation_space, keys)
         if scaled_inside := any(each.rewards_scaled for each in traits):
             normalising.unclip_rewards(wrappers)
         self.rewards_scaled = normalising.pass_raw_rewards(env) or scaled_inside

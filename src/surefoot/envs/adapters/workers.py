@@ -27,6 +27,7 @@ class _Hello:
     state_size: int
     names_winner: bool
     scored: bool
+    left_out: list[str]
 
 
 @dataclass
@@ -47,14 +48,26 @@ def _shared(env: BatchEnv) -> dict[str, Array]:
     return env.arrays() | ({} if env.score is None else {"score": env.score})
 
 
+def _hello(env: BatchEnv) -> _Hello:
+    return _Hello(
+        num_envs=env.num_envs,
+        groups=[replace(group) for group in env.groups],
+        state_size=0 if env.state is None else env.state.shape[1],
+        names_winner=env.winner is not None,
+        scored=env.score is not None,
+        left_out=list(env.left_out),
+    )
+
+
 def _news(env: BatchEnv) -> _News:
     ended = any(x.terminated.any() or x.truncated.any() for x in (env, *env.groups))  # type: ignore[attr-defined]
-    left_out = [group.action_mask for group in env.groups if not group.masked]
+    unneeded = [group.action_mask for group in env.groups if not group.masked]
     if not ended:
-        left_out += [env.final_state, *(x for group in env.groups for x in group.final_observations.values())]
-    unsent = set(map(id, left_out))
+        unneeded += [env.final_state, *(x for group in env.groups for x in group.final_observations.values())]
+    unsent = set(map(id, unneeded))
     arrays = {name: array for name, array in _shared(env).items() if id(array) not in unsent}
-    failures, env.failures[:] = list(env.failures), []
+    failures = list(env.failures)
+    env.failures.clear()
     masking = [(group.masked, group.forces_bits) for group in env.groups]
     return _News(arrays, env.metrics if ended else None, failures, masking)
 
@@ -98,11 +111,7 @@ def _serve(pipe: Connection, pickled_recipe: bytes, setup: Setup, first: int) ->
         except SurefootError as error:
             return pipe.send(error)
         with contextlib.closing(env):
-            groups, state_size = (
-                [replace(group) for group in env.groups],
-                0 if env.state is None else env.state.shape[1],
-            )
-            pipe.send(_Hello(env.num_envs, groups, state_size, env.winner is not None, env.score is not None))
+            pipe.send(_hello(env))
             while True:
                 request = pipe.recv()
                 try:
@@ -174,7 +183,8 @@ class EnvWorkers(BatchEnv):
                 share = replace(setup, num_envs=stop - start, device="cpu")
                 self._workers.append(_Worker(number, cloudpickle.dumps(recipe), share, start))
             hellos: list[_Hello] = [worker.receive() for worker in self._workers]
-            bounds, first = [0, *itertools.accumulate(hello.num_envs for hello in hellos)], hellos[0]
+            bounds = [0, *itertools.accumulate(hello.num_envs for hello in hellos)]
+            first = hellos[0]
             super().__init__(bounds[-1], first.groups, state_size=first.state_size, names_winner=first.names_winner)
             for hello in hellos:
                 self._require_alike(hello)
@@ -184,6 +194,7 @@ class EnvWorkers(BatchEnv):
                 raise EnvError(f"{error}.") from None
             raise
         self.score = self.zeros(dtype=np.float64) if first.scored else None
+        self.left_out = first.left_out
         self.shares = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
         self._arrays = _shared(self)
 
@@ -210,7 +221,8 @@ class EnvWorkers(BatchEnv):
                 array[share] = news.metrics.get(name, np.nan)
         self.failures += [replace(failure, env=failure.env + share.start) for failure in news.failures]
         for group, (masked, forces_bits) in zip(self.groups, news.masking, strict=True):
-            group.masked, group.forces_bits = group.masked or masked, group.forces_bits or forces_bits
+            group.masked |= masked
+            group.forces_bits |= forces_bits
             if group.action_mask is not None and group.masked and not masked:
                 group.action_mask[share] = True
 

@@ -10,6 +10,9 @@ import gymnasium
 from surefoot.config.references import USER_ERRORS
 from surefoot.errors import UsageError
 
+HIDDEN_MASK = "surefoot_hidden_mask"
+"""The attribute in which a layer keeps the mask of its latest observation, if a wrapper around it hides that."""
+
 
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the env itself."""
@@ -41,12 +44,13 @@ def no_such_option(env: Any, name: str) -> UsageError:
 
 
 def mask_holder(env: Any) -> Any:
-    """The outermost layer that has `action_masks`, or None."""
-    return next((layer for layer in layers_of(env) if hasattr(layer, "action_masks")), None)
+    """The outermost layer that has `action_masks`, or else one that keeps a hidden mask, or None."""
+    layers = layers_of(env)
+    return next((layer for name in ("action_masks", HIDDEN_MASK) for layer in layers if hasattr(layer, name)), None)
 
 
 def offered_mask(holder: Any) -> Any:
-    masks = holder.action_masks
+    masks = holder.action_masks if hasattr(holder, "action_masks") else getattr(holder, HIDDEN_MASK)
     return masks() if callable(masks) else masks
 
 

@@ -1,5 +1,6 @@
 """Writes what Python envs hand over into a `BatchEnv`'s arrays, and lists as failures what those cannot hold."""
 
+import logging
 import math
 import numbers
 from collections.abc import Mapping
@@ -16,7 +17,8 @@ from surefoot.envs.checks.values import LARGEST, BadValue, ObservationReader, as
 from surefoot.envs.matching import key_order, reordered
 from surefoot.envs.spaces import MASK_KEY
 
-MAX_METRICS = 100
+MAX_METRICS = 1000
+"""An env that puts an id into its keys would have new ones for ever."""
 
 
 @dataclass(eq=False)
@@ -62,9 +64,9 @@ class Intake:
     def fail(self, index: int, cause: str, message: str) -> None:
         self._env.failures.append(Failure(index, cause, message, self.in_reset))
 
-    def observation(self, index: int, seat: int, observation: Any, final: bool = False) -> None:
+    def observation(self, index: int, member: int, observation: Any, final: bool = False) -> None:
         arrays = self.group.final_observations if final else self.group.observations
-        if complaint := self.reader.write(observation, arrays, index, seat):
+        if complaint := self.reader.write(observation, arrays, index, member):
             self.fail(index, "bad-observation", complaint)
 
     def mask_reader(self, observation_space: spaces.Space, action_space: spaces.Space) -> MaskReader:
@@ -74,7 +76,7 @@ class Intake:
             self._mask_readers[order] = MaskReader(self.group.action_layout, observation_space, action_space)
         return self._mask_readers[order]
 
-    def mask(self, index: int, seat: int, reader: MaskReader, offered: Any, observed: Any, info: Any) -> None:
+    def mask(self, index: int, member: int, reader: MaskReader, offered: Any, observed: Any, info: Any) -> None:
         """The first there is of the masks from `action_masks()`, from the observation and in `info`."""
         group = self.group
         mask = observed if offered is None else offered
@@ -87,7 +89,7 @@ class Intake:
         except BadValue as bad:
             allowed = reader.read(None)
             self.fail(index, "bad-observation", str(bad))
-        group.action_mask[index, seat] = allowed
+        group.action_mask[index, member] = allowed
         if bits := group.action_layout.bits:
             may_set, may_clear = allowed[-2 * bits : -bits], allowed[-bits:]
             group.forces_bits |= not may_clear.all()
@@ -121,7 +123,16 @@ def record_metrics(env: BatchEnv, index: int, info: Mapping[Any, Any]) -> None:
     for key, value in info.items():
         number: Any = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
         if isinstance(number, numbers.Real | np.bool_):
-            if str(key) not in env.metrics and len(env.metrics) < MAX_METRICS:
-                env.metrics[str(key)] = np.full(env.num_envs, np.nan)
+            if str(key) not in env.metrics:
+                _add_metric(env, str(key))
             if str(key) in env.metrics and not (isinstance(number, int) and number.bit_length() > 1000):
                 env.metrics[str(key)][index] = number
+
+
+def _add_metric(env: BatchEnv, name: str) -> None:
+    too_many = f"The env's info has numbers under more than {MAX_METRICS:,} names. The rest are not recorded"
+    if len(env.metrics) < MAX_METRICS:
+        env.metrics[name] = np.full(env.num_envs, np.nan)
+    elif too_many not in env.left_out:
+        env.left_out = [*env.left_out, too_many]
+        logging.getLogger("surefoot").warning("%s, from %r on.", too_many, name)

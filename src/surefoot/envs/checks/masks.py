@@ -58,10 +58,16 @@ def _entries(leaf: Leaf) -> int:
     return math.prod(leaf.shape) if isinstance(leaf, spaces.MultiBinary) else int(option_counts(leaf).sum())
 
 
-def _can_show_free(leaf: Leaf) -> bool:
+def can_show_free(leaf: Leaf) -> bool:
     if isinstance(leaf, spaces.Box):
         return bool(leaf.high.max() >= FREE)
     return not isinstance(leaf, spaces.MultiBinary) and bool(option_counts(leaf).max() > FREE)
+
+
+def mask_route(observation_space: spaces.Space) -> Route:
+    """Where the space has a mask. Empty if it has none."""
+    routes = (route[: route.index(MASK_KEY) + 1] for route, _ in leaves(observation_space) if MASK_KEY in route)
+    return min(routes, key=len, default=())
 
 
 class MaskReader:
@@ -75,11 +81,9 @@ class MaskReader:
         for route, leaf in {**choices, **bits}.items():
             self._starts[route], start = start, start + _entries(leaf)
         self._is_plain = not bits and list(choices) == list(_masked_leaves(action_space, ())[0])
-        shown = {route: leaf for route, leaf in leaves(observation_space) if MASK_KEY in route}
-        nearest = min((route[: route.index(MASK_KEY) + 1] for route in shown), key=len, default=())
-        self.route: Route = nearest
-        """Where the observation space has the mask, if it has."""
-        self._shown_as_states = any(map(_can_show_free, shown.values()))
+        self.route = mask_route(observation_space)
+        shown = (leaf for route, leaf in leaves(observation_space) if MASK_KEY in route)
+        self._shown_as_states = any(map(can_show_free, shown))
         self._without_freedom = 0.0
 
     def in_observation(self, observation: Any) -> Any:
