@@ -112,14 +112,14 @@ def test_one_prize_meets_no_target_and_makes_no_checkpoint_the_best(value, tmp_p
 
 def test_a_spike_leaves_the_later_returns_of_its_env_exact(tmp_path):
     run = train(tmp_path, lambda env, step, observation, reward: (observation, 1e30 if step == 9 else 1.0), updates=3)
-    assert [row["return"] for row in metrics(run)] == [20, 20, 20]
+    assert [row["return"] for row in metrics(run)] == [20 - 1 / 8, 20, 20]
     assert [each["evidence"]["field"] for each in incidents(run)] == ["reward"]
 
 
-def test_a_spike_is_left_out_of_an_evaluation(tmp_path):
+def test_a_spike_counts_for_nothing_in_an_evaluation(tmp_path):
     run = train(tmp_path, lambda env, step, seen, reward: (seen, 1e9 if step == 2 * UPDATE + 9 else 1.0), updates=2)
     result = surefoot.evaluate(run, episodes=2)
-    assert (result["return"], result["outlying_episodes"], result["episodes"]) == (20, 1, 2)
+    assert (result["return"], result["outlying_episodes"], result["episodes"]) == (19.5, 1, 2)
 
 
 def test_a_rare_prize_is_learned_and_scored(tmp_path):

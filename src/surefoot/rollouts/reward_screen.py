@@ -51,9 +51,9 @@ class RewardScreen:
         found = Outliers(reward_bound=bound, counts={"bounded_rewards": int((np.abs(rewards) > bound).sum())})
         unit = max(level.size, 1.0)
         if peak > HUGE * unit:
-            huge = sizes > HUGE * unit
+            self._marked += np.unique(course.episode[sizes > HUGE * unit]).tolist()
+            huge = (sizes > bound) & np.isin(course.episode, self._marked)
             self._huge = huge if self._huge is None else self._huge | huge
-            self._marked += np.unique(course.episode[huge]).tolist()
             blown_up = running_away(sizes, bound, course) | (bool(level.size) & (sizes > ABSURD * unit))
             found.blow_ups = torch.as_tensor(blown_up, device=buffers.device) if blown_up.any() else None
             did = "Kept it out of the reward scale and the scores, and bounded it for the learner."

@@ -24,7 +24,7 @@ from surefoot.runtime.ranks import Ranks
 FIRST_PRICE, HIGHEST_PRICE = 4.0, 1000.0
 """In standard deviations of the advantage. The first price halves from each range of delays to the next."""
 RISE, FALL = 3.0, 0.9
-SIGNIFICANT = 2.5
+SIGNIFICANT = 2.2
 """Standard errors."""
 MEMORY = 0.8
 """The share of the evidence that is kept from one update with faults to the next."""
