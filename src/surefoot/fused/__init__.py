@@ -9,5 +9,5 @@ Nothing here decides what is learned. `policy/` and `algorithms/` define that, a
     sampling  one step of a rollout
     learning  one gradient step
 
-`training/fused_play.py` and `training/fused_update.py` join them to the collector and the learner.
+`rollouts/fused_play.py` and `methods/on_policy/fused_gradient.py` join them to the collector and the learner.
 """
