@@ -30,7 +30,7 @@ def export(
     The only one of the `settings` that it takes is `network.encoder`.
     """
     with granted(trust):
-        return write(run, path, unity, checkpoint, group, settings)
+        return write(run, path, unity=unity, which=checkpoint, group=group, settings=settings)
 
 
 def write(

@@ -1,4 +1,4 @@
-"""Plays a lineup in an env for one rollout, with the guard at the env's border and the sampler's."""
+"""Plays policies in an env for one rollout, with the guard at the env's border and the sampler's."""
 
 import functools
 import math
@@ -68,7 +68,9 @@ class Collector:
         self.check = FiniteCheck(self.device, config.guard.enabled)
         self.defers = env.device is not None and env.device != "cpu" and env.state_dict() is not None
         """Whether a rollout runs without waiting for the device, and is repeated if it tripped the guard."""
-        self._guarded = GuardedEnv(env, self.all_buffers, self.log, self.check, config.guard.fault_reward, self._tell)
+        self._guarded = GuardedEnv(
+            env, self.all_buffers, self.log, self.check, fault_reward=config.guard.fault_reward, report=self._tell
+        )
         self.screen = RewardScreen(self.all_buffers, self.log, report)
         self._screens = screens and config.guard.enabled
         self._rollouts: dict[str, Rollout] = {}

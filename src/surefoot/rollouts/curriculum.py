@@ -59,8 +59,9 @@ class Curriculum:
                 if lesson.until and lesson.until.policy not in (None, *self._groups):
                     hint = did_you_mean(str(lesson.until.policy), self._groups)
                     raise UsageError(f"curriculum.{name}: there is no policy {lesson.until.policy}.{hint}")
-                for value in () if self._env_draws else _extremes(lesson):
-                    env.set_options({name: value})
+                if not self._env_draws:
+                    for value in _extremes(lesson):
+                        env.set_options({name: value})
         self._apply()
 
     @property

@@ -1,4 +1,4 @@
-"""Scores a lineup on envs and random streams of its own."""
+"""Scores policies on envs and random streams of its own."""
 
 import math
 from collections.abc import Mapping
@@ -55,14 +55,14 @@ def against_opponent(env: BatchEnv, policy_map: PolicyMap, team: int, config: Co
     opponent = config.eval.opponent
     if opponent != "self" and len(env.teams) < 2:
         raise UsageError(f"--opponent {opponent}: this env has no opposing team.")
-    players = {name: replace(player, learns=False, greedy=config.eval.greedy) for name, player in policy_map.items()}
+    actors = {name: replace(actor, learns=False, greedy=config.eval.greedy) for name, actor in policy_map.items()}
     for group in (group for group in env.groups if group.team != team and opponent != "self"):
         if opponent in ("random", "scripted"):
-            players[group.name] = Actor("random" if opponent == "random" else "scripted")
+            actors[group.name] = Actor("random" if opponent == "random" else "scripted")
         else:
             policy = load_policy(find_checkpoint(opponent), group.policy, config.device, group)
-            players[group.name] = Actor(policy, greedy=config.eval.greedy)
-    return players
+            actors[group.name] = Actor(policy, greedy=config.eval.greedy)
+    return actors
 
 
 def _take(episodes: Episodes, wanted: np.ndarray) -> Episodes:
@@ -121,7 +121,8 @@ class Evaluator:
         self._transcripts, played, unfinished = {}, np.zeros_like(wanted), 0
         while wanted.any():
             episodes = collector.collect(self._lineup).episodes
-            self._take_transcripts(episodes, played)
+            if self._told:
+                self._take_transcripts(episodes, played)
             parts.append(_take(episodes, wanted))
             self._curriculum.repeat(lessons, draws=len(parts))
             if (overdue := collector.log.lengths() >= settings.max_steps).any():
@@ -133,7 +134,7 @@ class Evaluator:
     def _take_transcripts(self, episodes: Episodes, played: np.ndarray) -> None:
         """Those of the first episodes to begin, counted across the envs. The first to end would be the short ones."""
         settings = self._config.eval
-        for env in episodes.env[~episodes.cut] if self._told else ():
+        for env in episodes.env[~episodes.cut]:
             text, number = self._told[env].pop(0), int(played[env] * len(played) + env)
             if number < min(settings.transcripts, settings.episodes):
                 self._transcripts[number] = text

@@ -1,4 +1,4 @@
-"""The fast path of a rollout: one seat's decisions, made by `fused.sampling` on NumPy views of the seat's arrays."""
+"""The fast path of a rollout: one group's decisions, made by `fused.sampling` on NumPy views of its buffers."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ class FusedPlay:
         rollout: Rollout | None,
         report: Callable[[Incident, str], None] | None,
     ) -> None:
-        """`rollout` is None for a player that does not learn, and `report` while the guard is off."""
+        """`rollout` is None for an actor that does not learn, and `report` while the guard is off."""
         self.sampler, self._seat, self._report = sampler, buffers, report
         self._observation = buffers.observations[VECTOR].numpy()
         self._final_observation = buffers.final_observations[VECTOR].numpy()
@@ -46,7 +46,7 @@ class FusedPlay:
             self._stored = {name: _by_step(tensor) for name, tensor in stored.items() if tensor is not None}
 
     def decide(self, t: int) -> bool:
-        """Write the seat's actions, and step `t` of the rollout, which already holds what the seat shows."""
+        """Write the group's actions, and step `t` of the rollout, which already holds what the group shows."""
         noise = self.sampler.noise(self._action.shape[0] * self._action.shape[1])
         if self._learns:
             rows = Rows(noise=noise, **{name: steps[t] for name, steps in self._stored.items()})

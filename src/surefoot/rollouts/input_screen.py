@@ -118,7 +118,7 @@ class InputScreen:
         bound = max(bound, MARGIN * min(level.size, max(float(common), 1.0)))
         if sizes.max() > max(bound, MARGIN * level.size, HUGE * max(deviation, 1.0)):
             usual = f"{centre:.3g} ± {deviation:.3g}"
-            tell(self._report, self._name, name, values, sizes, usual, "Kept it out of the normaliser.")
+            tell(self._report, self._name, name, values, sizes, usual=usual, did="Kept it out of the normaliser.")
         return sizes > bound
 
     def _examine_inputs(self, rollout: Rollout, arrays: list[Tensor], found: Outliers) -> None:
@@ -138,7 +138,15 @@ class InputScreen:
             jumps[:-1] |= found.inputs[1:]
             found.next_values = jumps
             usual = f"about {level.size:.3g}"
-            tell(self._report, self._name, "largest input", sizes, sizes, usual, "Did not learn from that step.")
+            tell(
+                self._report,
+                self._name,
+                "largest input",
+                sizes,
+                sizes,
+                usual=usual,
+                did="Did not learn from that step.",
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {"levels": [[name, asdict(level)] for name, level in self._levels.items()]}

@@ -102,7 +102,9 @@ class Level:
         return MARGIN * self.size
 
 
-def tell(report: Listener, group: str, name: str, values: np.ndarray, sizes: np.ndarray, usual: str, did: str) -> None:
+def tell(
+    report: Listener, group: str, name: str, values: np.ndarray, sizes: np.ndarray, *, usual: str, did: str
+) -> None:
     """Report the one of `values` [T, N, ...] that has the largest of `sizes`."""
     place = np.unravel_index(sizes.argmax(), sizes.shape)
     t, env, value = int(place[0]), int(place[1]), float(values[place])

@@ -40,12 +40,12 @@ def _spec(env: BatchEnv, group: Group, config: Config, critic: Critic) -> Policy
         group.observation_space,
         group.action_space,
         config.network.model_copy(update={"normalize_observations": True}) if standardised else config.network,
-        group.masked,
-        critic,
-        1 if critic == "local" else group.agents,
-        state_size,
-        group.forces_bits,
-        standardised,
+        masked=group.masked,
+        critic=critic,
+        agents=1 if critic == "local" else group.agents,
+        state_size=state_size,
+        forces_bits=group.forces_bits,
+        standardised=standardised,
     )
 
 
@@ -126,8 +126,8 @@ def build_policies(
 ) -> dict[str, Policy]:
     """A new network for each policy that has one. It fits the weights that `initialise` will give it."""
     specs: dict[str, PolicySpec] = {}
-    for group in env.groups if ranks.rank == 0 else ():
-        if group.policy not in specs:
+    for group in env.groups:
+        if ranks.rank == 0 and group.policy not in specs:
             specs[group.policy] = _first_spec(env, group, config, critic, resumed)
     specs = ranks.from_first(specs)
     for group in env.groups:

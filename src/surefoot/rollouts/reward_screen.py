@@ -57,7 +57,15 @@ class RewardScreen:
             blown_up = running_away(sizes, bound, course) | (bool(level.size) & (sizes > ABSURD * unit))
             found.blow_ups = torch.as_tensor(blown_up, device=buffers.device) if blown_up.any() else None
             did = "Kept it out of the reward scale and the scores, and bounded it for the learner."
-            tell(self._report, buffers.group.name, "reward", rewards, np.abs(rewards), f"about {level.size:.3g}", did)
+            tell(
+                self._report,
+                buffers.group.name,
+                "reward",
+                rewards,
+                np.abs(rewards),
+                usual=f"about {level.size:.3g}",
+                did=did,
+            )
         return found
 
     def forget(self, envs: np.ndarray) -> None:

@@ -31,7 +31,7 @@ PAUSE_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Length:
-    """A film ends with the episode in which it passes half of a limit, or at the limit itself."""
+    """A video ends with the episode in which it passes half of a limit, or at the limit itself."""
 
     seconds: float = math.inf
     bytes: float = math.inf

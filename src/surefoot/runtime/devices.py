@@ -59,7 +59,7 @@ def keep_freed_memory() -> None:
 
 
 class Graphed:
-    """Calls `work` once as it is, to warm up, and from then on replays it as a CUDA graph.
+    """Calls `work` once as it is, to warm up, and from then on launches it as a CUDA graph.
 
     `work` must read and write the same tensors each time, and never wait for the device.
     """

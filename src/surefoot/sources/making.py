@@ -82,7 +82,14 @@ def make_env(
     world: World | None = None,
 ) -> BatchEnv:
     require_device(config.device)
-    setup = Setup(num_envs or config.num_envs, seed, config.device, config.threads or 1, evaluation, needs_state)
+    setup = Setup(
+        num_envs=num_envs or config.num_envs,
+        seed=seed,
+        device=config.device,
+        threads=config.threads or 1,
+        evaluation=evaluation,
+        needs_state=needs_state,
+    )
     if config.source in tasks.presets():
         from surefoot.envs.kernels.compiled import CompiledEnv
 

@@ -15,7 +15,15 @@ NAME = "player"
 
 def _spec(game: Game, blocks: int, channels: int) -> BoardSpec:
     planes, height, width = plane_shape(game)
-    return BoardSpec(planes, height, width, int(game.actions), bool(game.actions_are_points), blocks, channels)
+    return BoardSpec(
+        planes=planes,
+        height=height,
+        width=width,
+        actions=int(game.actions),
+        actions_are_points=bool(game.actions_are_points),
+        blocks=blocks,
+        channels=channels,
+    )
 
 
 def build_network(game: Game, config: Config, resumed: Checkpoint | None) -> BoardNetwork:

@@ -1,7 +1,7 @@
 """From rollouts to the samples that a learner trains on.
 
-Every field is [L, U, A, ...]: U units that are shuffled, each of L steps that stay together for the sake of memory and
-A agents that stay together for the sake of a team's critic. Without either, L and A are 1.
+Every field is [L, S, A, ...], for S sequences that are shuffled. A sequence has L steps, which stay together for the
+sake of memory, and A agents, which stay together for a team's critic. Without either, L and A are 1.
 """
 
 from collections.abc import Callable, Sequence
@@ -137,7 +137,7 @@ def observation_fields(observations: Observations, policy: Policy) -> dict[str, 
 
 
 def _in_sequences(fields: dict[str, Tensor], length: int) -> dict[str, Tensor]:
-    """[T, N, ...] as [L, U, ...]."""
+    """[T, N, ...] as [L, S, ...]."""
     return {name: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2) for name, x in fields.items()}
 
 
@@ -156,6 +156,7 @@ def _group_batch(
     log: EpisodeLog,
     policy: Policy,
     algorithm: Algorithm,
+    *,
     reference: Policy | None,
     ranks: Ranks,
     with_blame: bool,
@@ -221,13 +222,14 @@ def make_batch(
     ranks: Ranks = ALONE,
     fault_prices: Sequence[float] = (),
 ) -> Batch:
-    """The samples of all the groups that `policy` played. `compact` leaves out units with nothing to learn from.
+    """The samples of all the groups that `policy` played. `compact` leaves out sequences with nothing to learn from.
 
     The decisions before a fault lose `fault_prices`, one for each range of `DELAYS`, in deviations of the advantage.
     """
     with_blame = bool(fault_prices)
     first, *others = (
-        _group_batch(rollout, log, policy, algorithm, reference, ranks, with_blame) for rollout in rollouts
+        _group_batch(rollout, log, policy, algorithm, reference=reference, ranks=ranks, with_blame=with_blame)
+        for rollout in rollouts
     )
     batch = first
     if others:

@@ -1,4 +1,4 @@
-"""Self-play: one team learns at a time, against the latest policies or earlier snapshots, rated by Elo."""
+"""The league: one team learns at a time, against the latest policies or earlier snapshots, rated by Elo."""
 
 import copy
 from typing import Any
@@ -67,14 +67,20 @@ class League:
         due = set()
         for timer, since in self._since.items():
             self._since[timer] = (since + steps) % getattr(self._settings, timer)
-            due |= {timer} if since + steps >= getattr(self._settings, timer) else set()
-        for name in self._policies(learning=True) if "save_steps" in due else ():
-            if not trees.not_finite(snapshot := self._snapshot(name)):  # With the guard off, nothing else has looked.
-                self.pools[name] = [*self.pools[name], snapshot][-self._settings.window :]
+            if since + steps >= getattr(self._settings, timer):
+                due.add(timer)
+        if "save_steps" in due:
+            self._save()
         self.turn += "team_change" in due
         if due & {"swap_steps", "team_change"}:
             self._swap()
         return {named(name, "elo"): rating for name, rating in self.ratings.items()} | {"league/team": self.team}
+
+    def _save(self) -> None:
+        for name in self._policies(learning=True):
+            snapshot = self._snapshot(name)
+            if not trees.not_finite(snapshot):  # With the guard off, nothing else has looked.
+                self.pools[name] = [*self.pools[name], snapshot][-self._settings.window :]
 
     def _rate(self, episodes: Episodes) -> None:
         own, others = self._policies(learning=True)[0], self._policies(learning=False)

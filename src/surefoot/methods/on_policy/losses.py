@@ -139,13 +139,13 @@ class Objective:
 
 
 class KLRegularised(Objective):
-    """The algorithm's loss, plus a multiple of the KL divergence from an anchor: the policy as it was imitated."""
+    """The algorithm's loss, plus a multiple of the KL divergence from a reference: the policy as it was imitated."""
 
     def _regularised(self, loss: Tensor, distribution: Distribution, batch: Batch, weight: Tensor) -> Tensor:
         return loss + (batch["pull"] * self._divergence(distribution, batch)) @ weight
 
     def _divergence(self, ours: Distribution, batch: Batch) -> Tensor:
-        """KL(anchor, policy) for each row."""
+        """KL(reference, policy) for each row."""
         reference, terms = self._policy.actions(batch["anchor"], batch.get("mask")), []
         if reference.logits is not None and ours.logits is not None:
             terms.append(losses.categorical_kl(reference.logits, ours.logits))

@@ -94,7 +94,7 @@ class OnPolicy:
             saved = state["trainer"].get("phases") if resumed else None
             if resumed and not saved:
                 raise UsageError("imitation cannot be added on resume. Start a new run, with init_from=DIR.")
-            self.stages = Stages(config.imitation, config, env, learning, reporter, saved)
+            self.stages = Stages(config.imitation, config, env, learning, reporter=reporter, resumed=saved)
         self.collector = self._make_collector()
         is_idle = all(fusion(policy, config).leaves_torch_idle for policy in self.policies.values())
         if is_idle and not self.stages and isinstance(env, CompiledEnv):

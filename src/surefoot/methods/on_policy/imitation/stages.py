@@ -1,6 +1,6 @@
-"""The phases of a run that starts from demonstrations: imitation, the critic's warm-up, then the algorithm.
+"""The stages of a run that starts from demonstrations: imitation, the critic's warm-up, then the algorithm.
 
-Every update of every phase plays one rollout, so steps, returns and checkpoints mean the same throughout.
+Every update of every stage plays one rollout, so steps, returns and checkpoints mean the same throughout.
 """
 
 import copy
@@ -48,7 +48,7 @@ class Stages:
             )
         for name, policy in policies.items():
             shown = demonstrations.gather(env, [group for group in env.groups if group.policy == name], settings)
-            self._imitators[name] = Imitator(name, policy, shown, settings, config, reporter)
+            self._imitators[name] = Imitator(name, policy, shown, settings=settings, config=config, reporter=reporter)
 
     @property
     def notes(self) -> list[str]:
@@ -66,7 +66,7 @@ class Stages:
 
     @torch.no_grad()
     def advance(self, steps: int) -> bool:
-        """Count an update of so many steps. Returns whether a new phase begins."""
+        """Count an update of so many steps. Returns whether a new stage begins."""
         before = self.current
         if self.current == WARM_UP:
             self._warmed_steps += steps
