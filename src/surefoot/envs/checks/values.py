@@ -180,12 +180,12 @@ class ObservationReader:
                 values[route] = np.where(unfit, check.low, array)
         return values, complaints
 
-    def write(self, observation: Any, arrays: dict[str, np.ndarray], index: int, seat: int) -> str | None:
+    def write(self, observation: Any, arrays: dict[str, np.ndarray], index: int, member: int) -> str | None:
         """Store one observation in a row of the layout's `arrays` [N, A, ...]. Gives the complaint, if there is one."""
         values, complaints = self.check(observation)
-        vector = arrays[VECTOR][index, seat]
+        vector = arrays[VECTOR][index, member]
         for route, key in self.layout.images.items():
-            arrays[key][index, seat] = values[route]
+            arrays[key][index, member] = values[route]
         for route, columns in self.layout.columns.items():
             first_options = self._checks[route].first_options
             if first_options is None:
