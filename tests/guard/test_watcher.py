@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 import warnings
 import weakref
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +19,9 @@ from torch import nn
 from torch.distributions import Categorical, Normal
 
 import surefoot
+from surefoot.guard.evidence import frames
 from surefoot.guard.incidents import IncidentLog
+from surefoot.guard.watching import launch
 from surefoot.guard.watching.watcher import Watcher
 from tests.guard.programs import LOSSES, line_of, stopped, train
 
@@ -235,6 +238,15 @@ def test_a_failing_guard_warns_once_and_stands_aside(tmp_path, capsys, monkeypat
         net = train(torch.sum)
     assert capsys.readouterr().err.count("the guard failed") == 1
     assert torch.equal(net.weight, train(torch.sum).weight)
+
+
+def test_every_file_of_the_guard_is_known_as_its_own_and_no_other_is():
+    package = Path(surefoot.__file__).parent
+    for file in package.rglob("*.py"):
+        in_guard = file.is_relative_to(package / "guard")
+        assert frames.is_guards(str(file)) == in_guard
+        assert str(file).startswith(launch._GUARD) == in_guard
+        assert not frames.is_users(str(file))
 
 
 def test_every_hook_is_removed_afterwards(tmp_path):

@@ -1,16 +1,27 @@
 """The guard: finds the first bad number in a training run and names its cause. Needs only torch and NumPy.
 
-hooks/      where a foreign program is looked at      tracker, trails   the evidence: births and their trails
-syntax      data flow where no hook can see            rules             from evidence to cause
-watcher     what happens at a harm                     incidents         how that is stored and shown
+watching/          runs a foreign program: launch starts it, and watcher decides what happens at a harm
+watching/hooks/    where that program is looked at: operators, samplers, updates, envs, arrays, saving, workers
+evidence/          what was seen: tracker tags bad numbers, trails keeps their births and ways, call_sites reads code
+diagnosis/         from evidence to cause: rules/ names it, report builds the incident, trace is the exact tracer
+
+The files beside this one are shared with `surefoot train` and the other commands:
+
+causes, trends                 the causes with their advice, and the tests behind the warnings
+incidents, files, credentials  how an incident is stored and shown, without secrets
+values, inspection, archives   finding bad numbers in tensors, and in saved files
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from surefoot.errors import NumericalFault
 from surefoot.guard.watching.options import DEFAULT_OUT, MAX_RECOVERIES, Options
+
+if TYPE_CHECKING:
+    from surefoot.guard.incidents import Incident
 
 
 @contextmanager
@@ -24,17 +35,23 @@ def watch(
     """
     from surefoot.guard.watching.watcher import Watcher
 
-    watcher = Watcher(Options(Path(out), recover, trace, max_recoveries))
+    options = Options(out=Path(out), recover=recover, trace=trace, max_recoveries=max_recoveries)
+    watcher = Watcher(options)
     watcher.install()
     try:
-        try:
-            yield
-        except BaseException as error:
-            if (incident := watcher.conclude(error)) is None:
-                raise
-            fault = NumericalFault(f"{incident.cause} at {incident.origin}: {incident.message}", incident.cause)
-            raise fault from (error if isinstance(error, Exception) else None)
+        yield
+    except BaseException as error:
+        incident = watcher.conclude(error)
+        if incident is None:
+            raise
+        cause = error if isinstance(error, Exception) else None  # the guard's own Stop says nothing to the user
+        raise _fault(incident) from cause
+    else:
         if incident := watcher.conclude(None):
-            raise NumericalFault(f"{incident.cause} at {incident.origin}: {incident.message}", incident.cause)
+            raise _fault(incident)
     finally:
         watcher.uninstall()
+
+
+def _fault(incident: "Incident") -> NumericalFault:
+    return NumericalFault(f"{incident.cause} at {incident.origin}: {incident.message}", incident.cause)

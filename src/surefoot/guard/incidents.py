@@ -71,7 +71,11 @@ class IncidentLog:
         self._root = Path(out_dir) / "incidents"
         self._entries: dict[str, tuple[Incident, Path]] = {}
         self._changed: set[str] = set()
-        for path in sorted(self._root.glob(f"*/{RECORD}")) if resume else ():
+        if resume:
+            self._read_stored()
+
+    def _read_stored(self) -> None:
+        for path in sorted(self._root.glob(f"*/{RECORD}")):
             try:
                 incident, key = _read_record(path)
             except NewerFormat:

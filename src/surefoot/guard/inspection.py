@@ -69,9 +69,10 @@ def _fault(name: str, tensor: Tensor) -> str:
         return ""
     tensor = tensor.to_sparse_coo().coalesce().values() if tensor.layout is not torch.strided else tensor
     tensor = _without_repeats(tensor)
-    tensor = (
-        torch.view_as_real(tensor) if tensor.is_complex() else tensor.float() if tensor.element_size() == 1 else tensor
-    )
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    elif tensor.element_size() == 1:
+        tensor = tensor.float()
     low, high = values.value_range(tensor)
     if values.flaw_of(low, high) is None:
         return f"a variance of {low:.4g}" if low < 0 and name.endswith(("running_var", "exp_avg_sq")) else ""
@@ -156,8 +157,9 @@ def _onnx_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
 
     def convert(proto: Any) -> Tensor:
         array = onnx.numpy_helper.to_array(proto)
-        kept = array.dtype in (np.float64, np.float32, np.float16)
-        return torch.tensor(array if kept else array.astype(np.float32) if "float" in array.dtype.name else [0])
+        if array.dtype in (np.float64, np.float32, np.float16):
+            return torch.tensor(array)
+        return torch.tensor(array.astype(np.float32) if "float" in array.dtype.name else [0])
 
     for graph in graphs:
         constants = [(proto.name, convert(proto)) for proto in graph.initializer]

@@ -136,6 +136,7 @@ def _named_tensors(tree: Any, prefix: str, depth: int, seen: dict[int, Any]) -> 
         yield from _named_tensors({**dict(tree.named_parameters()), **dict(tree.named_buffers())}, prefix, depth, seen)
     elif depth and isinstance(tree, Mapping | list | tuple) and id(tree) not in seen:
         seen[id(tree)] = tree
-        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+        for key, item in items:
             if not isinstance(item, float | int | str):
                 yield from _named_tensors(item, f"{prefix}.{key}" if prefix else str(key), depth - 1, seen)

@@ -53,6 +53,8 @@ class Finding:
 
 @dataclass
 class Evidence:
+    """All that is known when harm is found: what it was, how its bad number came, and how the run had gone."""
+
     harm: Harm
     trail: Trail | None
     history: History = field(default_factory=History)
@@ -63,15 +65,18 @@ class Evidence:
         return self.trail.steps() if self.trail else []
 
     @cached_property
+    def events(self) -> list[Event]:
+        return self.trail.events() if self.trail else []
+
+    @cached_property
     def birth(self) -> Event | None:
         """Where the number first stopped being finite."""
-        return self.trail.events()[0] if self.trail else None
+        return self.events[0] if self.trail else None
 
     @cached_property
     def turn(self) -> Event | None:
         """Where an infinity became NaN."""
-        events = self.trail.events() if self.trail else []
-        return next((event for event in events[1:] if event.kind == NAN), None)
+        return next((event for event in self.events[1:] if event.kind == NAN), None)
 
     def went(self, *roles: str) -> bool:
         return any(step.role in roles for step in self.steps)

@@ -26,29 +26,28 @@ _ROLES = {
 
 
 def build_incident(evidence: Evidence) -> Incident:
-    finding, harm = find_cause(evidence), evidence.harm
-    event = finding.event
+    finding = find_cause(evidence)
+    harm, event = evidence.harm, finding.event
     origin = finding.origin or (event.site.origin if event else None) or harm.origin
-    incident = Incident(
-        finding.cause, finding.message, origin=origin, path=_path(evidence, None if finding.origin else event)
-    )
+    path = _path(evidence, blamed=None if finding.origin else event)
+    incident = Incident(finding.cause, finding.message, origin=origin, path=path)
     incident.evidence = {
         "harm": {"kind": harm.kind, "what": harm.what, "loss_finite": harm.loss_finite},
-        "events": [_describe(each) for each in (evidence.trail.events() if evidence.trail else [])],
+        "events": [_describe(each) for each in evidence.events],
         "history": asdict(evidence.history),
     }
     if harm.refused:
         incident.evidence["refused"] = asdict(harm.refused)
-    if call := event.call if event else harm.call:
+    call = event.call if event else harm.call
+    if call:
         incident.evidence.update(replay="operator", call=_encode(call, incident.tensors))
         incident.evidence["call"]["backward"] = bool(event and event.backward)
     return incident
 
 
 def _describe(event: Event) -> dict[str, Any]:
-    fields = {
-        name: getattr(event, name) for name in ("operator", "kind", "backward", "dtype", "shape", "index", "count")
-    }
+    names = "operator", "kind", "backward", "dtype", "shape", "index", "count"
+    fields = {name: getattr(event, name) for name in names}
     origin = asdict(event.site.origin) if event.site.origin else None
     return {**fields, "origin": origin, "update": event.update, "operands": [asdict(x) for x in event.operands]}
 
@@ -56,7 +55,8 @@ def _describe(event: Event) -> dict[str, Any]:
 def _encode(call: Call, tensors: dict[str, Tensor | np.ndarray]) -> dict[str, Any]:
     def encode(value: Any) -> Any:
         if isinstance(value, Tensor | np.ndarray | np.generic):
-            tensors[name := f"input{len(tensors)}"] = np.asarray(value) if isinstance(value, np.generic) else value
+            name = f"input{len(tensors)}"
+            tensors[name] = np.asarray(value) if isinstance(value, np.generic) else value
             return {"tensor": name}
         if isinstance(value, torch.dtype):
             return {"dtype": str(value).removeprefix("torch.")}
@@ -88,5 +88,8 @@ def _tell(step: Trail) -> str:
         return outcome(step.event)
     if step.role == "backward":
         return f"the backward pass of {step.operator}"
-    plain = "into a tensor" if step.operator == "tensor" else "" if step.operator in MOVERS else step.operator
-    return _ROLES.get(step.role, plain)
+    if step.role in _ROLES:
+        return _ROLES[step.role]
+    if step.operator == "tensor":
+        return "into a tensor"
+    return "" if step.operator in MOVERS else step.operator

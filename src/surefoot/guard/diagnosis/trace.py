@@ -45,7 +45,8 @@ class Tracer(TorchDispatchMode):
         if func is torch.ops.aten.ones_like.default and args[0].numel() == 1 and args[0].requires_grad:
             self.loss = args[0].detach()  # this is how backward() starts
         elif not getattr(func, "is_view", False) or operator.name == "tensor":
-            for output in result if isinstance(result, tuple | list) else (result,):
+            outputs = result if isinstance(result, tuple | list) else (result,)
+            for output in outputs:
                 if readable(output):
                     self._shield(self._look, Applied(operator, arguments, kwargs, output))
         return result
@@ -79,7 +80,8 @@ class Tracer(TorchDispatchMode):
 
     def _look_back(self, applied: Applied, kind: str, forward: Applied | None) -> None:
         tracker = self.tracker
-        applied.backward, applied.site = True, forward.site if forward else CallSite(frames.user_line())
+        applied.backward = True
+        applied.site = forward.site if forward else CallSite(frames.user_line())
         bad = [part for part in applied.inputs() if part is not applied.result and values.flaw(part)]
         passed = next((trail for part in bad if (trail := tracker.tagged(part)) and trail.role == "backward"), None)
         if passed:
@@ -110,11 +112,13 @@ def diagnose(step: Callable[[], Any], parameters: Iterable[Tensor]) -> Incident 
     gradients = [(p.grad, kind) for p in parameters if (kind := values.flaw(p.grad))]
     if not loss_kind and not gradients:
         return None
-    what = (
-        f"the loss is {loss_kind}" if loss_kind else f"{len(gradients)} of {len(parameters)} gradients are not finite"
-    )
-    harm = Harm("gradient", what, None, loss_finite=not loss_kind)
-    bad, kind = (tracer.loss, loss_kind) if loss_kind else gradients[0]
+    if loss_kind:
+        what = f"the loss is {loss_kind}"
+        bad, kind = tracer.loss, loss_kind
+    else:
+        what = f"{len(gradients)} of {len(parameters)} gradients are not finite"
+        bad, kind = gradients[0]
+    harm = Harm("gradient", what, origin=None, loss_finite=not loss_kind)
     trail: Trail = tracker.tagged(bad) or tracker.ledger.note(Event.of("backward", kind, CallSite(None), (), bad))
     # One update has no past to compare with, so weights are measured against the usual start, which is below 1.
     peak = max((max(-low, high) for low, high in map(values.value_range, parameters) if low == low), default=0.0)

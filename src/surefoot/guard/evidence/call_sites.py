@@ -33,6 +33,8 @@ class Seed:
 
 @dataclass(frozen=True)
 class CallSite:
+    """The place in the program at which an operator runs."""
+
     origin: Origin | None
     in_env: bool = False
     # For each operand, the operators that made it, closest first. Two are not torch's: "state" marks a value kept
@@ -68,7 +70,7 @@ class CallSites:
             terms = syntax.returned_by(method, item)
             origin = max((term.origin for term in terms), key=lambda o: o.line, default=frames.user_line())
             lines, seeds = _sources(terms)
-            self._known[key] = CallSite(origin, True, upstream=lines, seeds=seeds)
+            self._known[key] = CallSite(origin, in_env=True, upstream=lines, seeds=seeds)
         return self._known[key]
 
 
@@ -168,7 +170,11 @@ def autograd_lineage(tensor: Tensor) -> tuple[str, ...]:
         exponent = node._saved_exponent if node.name() == "PowBackward0" else None
         if exponent == 2 or (word == "mul" and len(inputs) == 2 and inputs[0] is inputs[1]):
             word = "square"
-        words.append("sqrt" if exponent == 0.5 else "1-x" if node.name().startswith("Rsub") else word)
+        elif exponent == 0.5:
+            word = "sqrt"
+        elif node.name().startswith("Rsub"):
+            word = "1-x"
+        words.append(word)
     return tuple(words)
 
 

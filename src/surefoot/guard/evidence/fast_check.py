@@ -21,7 +21,9 @@ def limits(
     magnitude: float, dtypes: tuple[torch.dtype, ...] = (torch.float32, torch.float64, torch.bfloat16)
 ) -> Limits:
     table: Limits = {}
-    for dtype in dtypes if sys.byteorder == "little" else ():
+    if sys.byteorder != "little":
+        return table
+    for dtype in dtypes:
         width = dtype.itemsize
         largest = b"".join(b"\xff" * (width - 1) + bytes([top]) for top in range(256))  # with each top byte
         sizes = torch.frombuffer(bytearray(largest), dtype=dtype).tolist()

@@ -49,9 +49,9 @@ class History:
             return self.action_peak if self.action_peak > HUGE / 1000 else None
         # With no env in sight, the sign is feedback: one huge input is bad data, but not inputs that keep growing.
         feedback = self.input_peak > HUGE and self.input_leaps >= 3
-        return (
-            self.mean_peak or self.input_peak if feedback or (self.mean_peak > HUGE and not self.input_leaps) else None
-        )
+        if feedback or (self.mean_peak > HUGE and not self.input_leaps):
+            return self.mean_peak or self.input_peak
+        return None
 
     @property
     def action_space_unbounded(self) -> bool:

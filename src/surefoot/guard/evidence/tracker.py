@@ -40,7 +40,10 @@ class Applied:
 
     def inputs(self) -> Iterator[Any]:
         for part in (*self.arguments, *self.keywords.values()):
-            yield from part if type(part) in (list, tuple) and part and isinstance(part[0], Tensor) else (part,)
+            if type(part) in (list, tuple) and part and isinstance(part[0], Tensor):
+                yield from part
+            else:
+                yield part
 
     def detached(self, site: CallSite) -> "Applied":
         arguments = [_detached(part) for part in self.arguments]
@@ -148,16 +151,19 @@ class Tracker:
             return
         low, high = values.tensor_range(result)
         kind = values.flaw_of(low, high)
-        trail = self.examine(applied, kind) if kind else self._tagged_input(applied) if differentiable else None
+        trail = None
+        if kind:
+            trail = self.examine(applied, kind)
+        elif differentiable:
+            trail = self._tagged_input(applied)
         if differentiable and (trail or (operator.steep and _may_be_steep(applied, low))):
             self._watch_backward(applied, trail)
 
     def _check_later(self, applied: Applied, differentiable: bool) -> None:
         operator, result = applied.operator, applied.result
         surveyed = not operator.linear or operator.risky or operator.name in ("sub", *WRITERS)
-        kept = applied.detached(
-            self.ledger.call_sites.here(operator.name) if surveyed else CallSite(frames.user_line())
-        )
+        site = self.ledger.call_sites.here(operator.name) if surveyed else CallSite(frames.user_line())
+        kept = applied.detached(site)
         suspect = self.suspects(applied) or any(type(part) is float and part - part for part in applied.inputs())
         if suspect:
             self.queue.suspects.add(id(result.untyped_storage()))
@@ -185,9 +191,9 @@ class Tracker:
         if parent and self._enters_layer(applied, culprit):
             role = "layer"
         if parent and (parent.kind == kind or parent.kind == NAN or _flaw_before(applied, culprit) == NAN):
-            trail = (
-                ledger.step(parent, operator.name, origin, kind, role) if parent.origin != origin or role else parent
-            )
+            trail = parent
+            if parent.origin != origin or role:
+                trail = ledger.step(parent, operator.name, origin, kind, role)
         else:
             trail = ledger.record(parent, operator.name, origin, kind, partial(self._event, applied, kind), role)
         self.tag(applied.result, trail)
@@ -205,7 +211,8 @@ class Tracker:
         if operator.in_place and inputs[0] is applied.result:  # written over, so only its tag can speak for it
             inputs = inputs[1:] + ([inputs[0]] if self.tagged(inputs[0]) else [])
         flawed = [(part, found) for part in inputs if (found := _flaw_before(applied, part, self.tagged(part)))]
-        for wanted in (NAN, INF) if kind == NAN else (INF,):
+        possible_sources = (NAN, INF) if kind == NAN else (INF,)
+        for wanted in possible_sources:
             matching = [part for part, found in flawed if found == wanted]
             trails = [(self.trail_of_input(applied, part, wanted), part) for part in matching[:4]]
             if trails:
@@ -237,7 +244,10 @@ class Tracker:
         inputs = [part for part in applied.arguments if isinstance(part, Tensor | float | int | np.ndarray)]
         if operator.name not in ("add", "sub", "mul", "div", "pow", "atan2", "xlogy"):
             inputs = [part for part in inputs if isinstance(part, Tensor | np.ndarray)]  # the rest are options
-        inputs = [] if operator.name == "empty" else inputs[::-1] if operator.swapped else inputs
+        if operator.name == "empty":
+            inputs = []
+        elif operator.swapped:
+            inputs.reverse()
         site = applied.site or self.ledger.call_sites.here(operator.name)
         event = Event.of(operator.name, kind, site, inputs, applied.result)
         event.backward = applied.backward
@@ -262,10 +272,14 @@ class Tracker:
         def hook(outgoing: tuple[Tensor | None, ...], incoming: tuple[Tensor | None, ...]) -> None:
             if not forward:
                 return
-            kept, given = forward.pop(), [part.detach() for part in incoming if readable(part)]  # type: ignore[union-attr]
+            kept = forward.pop()
+            given = [part.detach() for part in incoming if readable(part)]  # type: ignore[union-attr]
             for gradient in (part.detach() for part in outgoing if readable(part)):  # type: ignore[union-attr]
                 judge = partial(self._judge_gradient, kept, parent, gradient, given)
-                self.queue.add(gradient, judge) if waits(gradient) else judge(*values.tensor_range(gradient))
+                if waits(gradient):
+                    self.queue.add(gradient, judge)
+                else:
+                    judge(*values.tensor_range(gradient))
 
         if node is not None:
             node.register_hook(hook)

@@ -90,11 +90,15 @@ class Call:
             return None
         if any(isinstance(part, list | tuple) and any(isinstance(x, Tensor) for x in part) for part in parts):
             return None
-        copies = [
-            x.detach().clone() if isinstance(x, Tensor) else x.copy() if isinstance(x, np.ndarray) else x for x in parts
-        ]
+        copies = [_copied(part) for part in parts]
         count = len(self.arguments)
         return Call(self.function, copies[:count], dict(zip(self.keywords, copies[count:], strict=True)))
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 @dataclass
@@ -208,7 +212,8 @@ class Ledger:
         self._size = 0
 
     def step(self, parent: Trail | None, operator: str, origin: Origin | None, kind: str, role: str = "") -> Trail:
-        siblings, key = parent.children if parent else self._roots, (operator, origin, kind, role)
+        siblings = parent.children if parent else self._roots
+        key = operator, origin, kind, role
         trail = siblings.get(key)
         if trail is None:
             full = parent and parent.kind == kind and (self._size > _MAX_TRAILS or parent.depth > _MAX_DEPTH)
@@ -265,9 +270,8 @@ class Ledger:
         if seed and seed.operator in ("sub", "div", "mul"):
             source = next(seed for seed in site.seeds if seed.kind == INF)
             infinity = self.note(Event("constant", INF, CallSite(source.origin, site.in_env)))
-            return self.note(
-                Event(seed.operator, NAN, CallSite(seed.origin, site.in_env), detail="plain Python"), infinity
-            )
+            turn = Event(seed.operator, NAN, CallSite(seed.origin, site.in_env), detail="plain Python")
+            return self.note(turn, parent=infinity)
         operator, place = (seed.operator, CallSite(seed.origin, site.in_env)) if seed else ("arrival", site)
 
         def event() -> Event:

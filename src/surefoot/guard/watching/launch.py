@@ -24,7 +24,7 @@ from surefoot.guard.watching.options import DEFAULT_OUT, MAX_RECOVERIES, Options
 if TYPE_CHECKING:
     from surefoot.guard.watching.watcher import Watcher
 
-_GUARD = str(Path(__file__).parents[1])
+_GUARD = str(Path(__file__).parents[1]) + os.sep  # as in evidence/frames.py, which cannot be imported before torch
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
@@ -45,18 +45,28 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str], command: str) -> NoReturn:
-    """Everything from the program's name on belongs to the program, even if it looks like an option of ours."""
-    split = 0
-    while split < len(arguments) and arguments[split].startswith("-") and arguments[split] not in ("-m", "--"):
-        split += 2 if arguments[split] in ("--out", "--max-recoveries") else 1
-    chosen, program = _parser(command).parse_args(arguments[:split]), arguments[split:]
+    ours, program = _split(arguments)
+    chosen = _parser(command).parse_args(ours)
     as_module = program[:1] == ["-m"]
-    program = program[1:] if program[:1] in (["-m"], ["--"]) else program
+    if as_module or program[:1] == ["--"]:
+        program = program[1:]
     if not program:
         raise UsageError(f"Name the program to watch, as in: {command} train.py")
-    options = Options(Path(chosen.out), chosen.recover, chosen.trace, chosen.max_recoveries)
+    options = Options(
+        out=Path(chosen.out), recover=chosen.recover, trace=chosen.trace, max_recoveries=chosen.max_recoveries
+    )
     sys.argv = program
-    _run(_module(program[0]) if as_module else _script(program[0]), options)
+    run_program = _module(program[0]) if as_module else _script(program[0])
+    _run(run_program, options)
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Everything from the program's name on belongs to the program, even if it looks like an option of ours."""
+    end = 0
+    while end < len(arguments) and arguments[end].startswith("-") and arguments[end] not in ("-m", "--"):
+        takes_value = arguments[end] in ("--out", "--max-recoveries")
+        end += 2 if takes_value else 1
+    return arguments[:end], arguments[end:]
 
 
 def _set_first_path(folder: str) -> None:
@@ -94,12 +104,14 @@ def _script(name: str) -> Callable[[], object]:
         text = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{name} cannot be read: {error.strerror}.") from error
-    if b"\0" in text or (text.startswith(b"#!") and path.suffix != ".py" and b"python" not in text[:512]):
+    in_another_language = text.startswith(b"#!") and path.suffix != ".py" and b"python" not in text[:512]
+    if b"\0" in text or in_another_language:
         raise UsageError(f"{name} is not a Python program. Put `surefoot watch` where it calls python.")
     _set_first_path(str(path.resolve().parent))
 
     def run() -> None:
-        file, names = str(path.absolute()), vars(sys.modules["__main__"])
+        file = str(path.absolute())
+        names = vars(sys.modules["__main__"])
         names.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
         exec(compile(text, file, "exec", dont_inherit=True), names)
 
@@ -131,12 +143,18 @@ class _LateStart:
         frames.outermost(_run)
         self.watcher = watcher = Watcher(self._options)
         report = threading.excepthook
-        threading.excepthook = lambda failed: watcher.conclude_thread(failed.exc_value) or report(failed)
+
+        def on_thread_error(failed: threading.ExceptHookArgs) -> None:
+            if not watcher.conclude_thread(failed.exc_value):
+                report(failed)
+
+        threading.excepthook = on_thread_error
         watcher.install()
 
 
 def _run(program: Callable[[], object], options: Options) -> NoReturn:
-    sys.modules["__launcher__"], sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    sys.modules["__launcher__"] = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
     vars(sys.modules["__main__"]).update(__builtins__=builtins, __annotations__={})
     start = _LateStart(options)
     error: BaseException | None = None
@@ -144,9 +162,8 @@ def _run(program: Callable[[], object], options: Options) -> NoReturn:
         program()
     except BaseException as raised:
         error = raised.with_traceback(_without_guard(raised.__traceback__))
-    for thread in threading.enumerate() if error is None else ():  # as Python will; they may still be training
-        if not thread.daemon and thread is not threading.current_thread() and "futures" not in _home(thread):
-            thread.join()
+    if error is None:
+        _wait_for_threads()
     if watcher := start.watcher:
         faulted = watcher.conclude(error)
         watcher.uninstall()
@@ -160,6 +177,13 @@ def _run(program: Callable[[], object], options: Options) -> NoReturn:
     if watcher:
         watcher.hint()
     sys.exit(1)
+
+
+def _wait_for_threads() -> None:
+    """As Python will before it exits: they may still be training."""
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread() and "futures" not in _home(thread):
+            thread.join()
 
 
 def _home(thread: threading.Thread) -> str:

@@ -56,7 +56,8 @@ class MethodStandIn(StandIn):
 def stand_in(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> Any:
     """What to put in place of `owner.name`: `wrap(original)`, dressed as the original."""
     original = getattr(owner, name)
-    made = (MethodStandIn if isinstance(owner, type) else StandIn)(wrap(original))
+    kind = MethodStandIn if isinstance(owner, type) else StandIn
+    made = kind(wrap(original))
     module = owner.__name__ if isinstance(owner, ModuleType) else getattr(original, "__module__", None)
     vars(made).update(__wrapped__=original, __name__=name, __module__=module, __doc__=original.__doc__)
     if not isinstance(owner, type):
@@ -76,8 +77,12 @@ class Patches:
         setattr(owner, name, value)
 
         def undo() -> None:
-            if vars(owner).get(name) is value:  # otherwise the program has since put its own there
-                delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
+            if vars(owner).get(name) is not value:  # the program has since put its own there
+                return
+            if before is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, before)
 
         self._undo.append(undo)
 

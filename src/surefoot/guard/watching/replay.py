@@ -105,12 +105,14 @@ def _validated(distribution: Any, arguments: tuple[Any, ...], keywords: dict[str
 
 
 def _stepped(kind: Any, weight: Tensor, gradient: Tensor, settings: dict[str, Any]) -> Tensor:
-    optimizer = kind([weight := torch.nn.Parameter(weight)], lr=1.0)
+    weight = torch.nn.Parameter(weight)
+    optimizer = kind([weight], lr=1.0)
     weight.grad = gradient
     for key, value in settings.items():
-        (optimizer.state[weight] if key.startswith(_STATE) else optimizer.param_groups[0])[key.removeprefix(_STATE)] = (
-            value
-        )
+        if key.startswith(_STATE):
+            optimizer.state[weight][key.removeprefix(_STATE)] = value
+        else:
+            optimizer.param_groups[0][key] = value
     optimizer.param_groups[0].update(fused=None, capturable=False)
     optimizer.step()
     return weight.detach()

@@ -72,7 +72,10 @@ class Symptoms:
 
     def differentiated(self, loss: Tensor) -> None:
         """Warn of a square if the loss was reduced from something of that shape."""
-        for node in values.graph_nodes(loss, 5000) if self._squares and isinstance(loss, Tensor) else ():
+        if not self._squares or not isinstance(loss, Tensor):
+            self._squares.clear()
+            return
+        for node in values.graph_nodes(loss, 5000):
             reduced = getattr(node, "_saved_self_sym_sizes", ()) if node.name().startswith(("Mean", "Sum")) else ()
             if "LossBackward" in node.name():
                 reduced = np.shape(getattr(node, "_saved_self", ()))

@@ -144,13 +144,9 @@ class Watcher:
 
     def conclude(self, error: BaseException | None) -> Incident | None:
         """The program has ended, by this error or without one. Returns the incident that it ended for, if any."""
-        seen = set()
-        while self.stopped is None and error is not None and id(error) not in seen:
-            seen.add(id(error))
-            if refusal := getattr(error, _REFUSAL, None):
-                self._context.shield(self._record_stop, refusal.evidence)
-            error = error.__cause__ or error.__context__
-        if self.stopped is None and not seen:
+        if error is not None:
+            self._record_uncaught_refusal(error)
+        elif self.stopped is None:
             try:
                 self._context.shield(self._updates.judge_weights, self._weights())
             except Stop:
@@ -161,6 +157,15 @@ class Watcher:
         if self.stopped is None and (cause := self.workers.stopped_for()):
             return Incident(cause, "A worker process was stopped.")
         return self.stopped
+
+    def _record_uncaught_refusal(self, error: BaseException | None) -> None:
+        """A sampler's or the clip's refusal may be this error, or one that led to it."""
+        seen = set()
+        while self.stopped is None and error is not None and id(error) not in seen:
+            seen.add(id(error))
+            if refusal := getattr(error, _REFUSAL, None):
+                self._context.shield(self._record_stop, refusal.evidence)
+            error = error.__cause__ or error.__context__
 
     def conclude_thread(self, error: BaseException | None) -> bool:
         """A thread has died of this error. Returns whether that was for an incident."""
@@ -207,28 +212,28 @@ class Watcher:
         if state:
             incident.action += f" The last sound weights and optimiser state are in {SOUND_STATE}."
         self.stopped = incident
-        self._store(incident, f"stop {os.getpid()}", state)
+        self._store(incident, key=f"stop {os.getpid()}", state=state)
         self.workers.tell_stopped(incident.cause)
         if threading.current_thread() is not threading.main_thread():
             self._context.say("that was in a thread; the main thread stops at its next update.")
 
     def _record_recovery(self, evidence: Evidence, done: str) -> None:
         self.recoveries += 1
-        key = evidence.harm.kind, evidence.trail and evidence.trail.source
-        first = key not in self._recovered
-        if first:
-            incident = self._incident(evidence)
-            incident.action = f"{done} and went on."
-            incident.evidence["recovered_after_updates"] = []
-            self._recovered[key] = incident, f"recovery {len(self._recovered)}"
-        incident, name = self._recovered[key]
-        incident.evidence["recovered_after_updates"].append(evidence.update)
-        if first:
-            self._store(incident, name, self._sound_state())
-            incident.tensors = {}
-        else:
-            self._log.record(incident, name)
+        source = evidence.trail.source if evidence.trail else None
+        fault = evidence.harm.kind, source
+        if fault in self._recovered:  # a repeat is counted in the first one's incident
+            incident, key = self._recovered[fault]
+            incident.evidence["recovered_after_updates"].append(evidence.update)
+            self._log.record(incident, key)
             self._log.flush()
+            return
+        incident = self._incident(evidence)
+        incident.action = f"{done} and went on."
+        incident.evidence["recovered_after_updates"] = [evidence.update]
+        key = f"recovery {len(self._recovered)}"
+        self._recovered[fault] = incident, key
+        self._store(incident, key=key, state=self._sound_state())
+        incident.tensors = {}
 
     def _store(self, incident: Incident, key: str, state: dict[str, Tensor]) -> None:
         folder = None

@@ -33,7 +33,10 @@ RULES: tuple[Callable[[Evidence], Finding | None], ...] = (
 
 
 def find_cause(evidence: Evidence) -> Finding:
-    return next(filter(None, (rule(evidence) for rule in RULES)), None) or _unknown(evidence)
+    for rule in RULES:
+        if finding := rule(evidence):
+            return finding
+    return _unknown(evidence)
 
 
 def _unknown(evidence: Evidence) -> Finding:

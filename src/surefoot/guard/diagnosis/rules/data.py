@@ -18,9 +18,9 @@ def bad_observation_or_reward(evidence: Evidence) -> Finding | None:
 
 
 def _reached_loss_as_data(birth: Event, evidence: Evidence) -> bool:
-    if evidence.harm.kind not in ("gradient", "loss", "weight") or (
-        birth.operator == "arrival" and birth.detail != "data"
-    ):
+    if evidence.harm.kind not in ("gradient", "loss", "weight"):
+        return False
+    if birth.operator == "arrival" and birth.detail != "data":
         return False
     # An infinity that was written into a network's output is a mask, not a reward.
     return birth.site.in_env or not any(step.operator in ("masked_fill", "log_softmax") for step in evidence.steps)

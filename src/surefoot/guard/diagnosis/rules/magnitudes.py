@@ -48,9 +48,10 @@ def bad_scale(evidence: Evidence) -> Finding | None:
 def _is_the_scale(birth: Event, evidence: Evidence) -> bool:
     """The bad number was born in the last steps of computing a scale, not in the network before them."""
     roles = [step.role for step in evidence.steps]
-    if "scale" not in roles or any(
-        step.operator in ("linear", "env") for step in evidence.steps[: roles.index("scale")]
-    ):
+    if "scale" not in roles:
+        return False
+    earlier = evidence.steps[: roles.index("scale")]
+    if any(step.operator in ("linear", "env") for step in earlier):
         return False
     return birth.operator == "exp" or (birth.operator == "sqrt" and not birth.site.divides)
 
@@ -85,9 +86,8 @@ def unbounded_action(evidence: Evidence) -> Finding | None:
         return None
     blamed, given = birth, birth.operator in ("arrival", "constant")
     # An infinite bound is no fault until arithmetic with it makes an action.
-    from_bounds = given and (
-        evidence.harm.kind == "action" or (birth.kind == INF and turn and not evidence.entered_as_data)
-    )
+    computed_with = birth.kind == INF and turn and not evidence.entered_as_data
+    from_bounds = given and (evidence.harm.kind == "action" or computed_with)
     if history.runaway_action and (evidence.overflowed or birth.operator in ("exp", *_UNSEEN)):
         why = f"Actions grew to {number(history.runaway_action)}; the largest weight is {number(history.weight_peak)}."
     elif history.action_space_unbounded and (evidence.overflowed or from_bounds):
@@ -106,17 +106,13 @@ def unbounded_action(evidence: Evidence) -> Finding | None:
 
 def exp_overflow(evidence: Evidence) -> Finding | None:
     birth = evidence.birth
-    if (
-        not birth
-        or birth.operator not in ("exp", "sinh", "cosh")
-        or evidence.from_env
-        or evidence.history.weight_growth > 3000
-    ):
+    if not birth or birth.operator not in ("exp", "sinh", "cosh"):
+        return None
+    if evidence.from_env or evidence.history.weight_growth > 3000:
         return None
     limit = "709.8" if birth.dtype == "float64" else "88.7"
-    return Finding(
-        "exp-overflow", f"{account(birth)} In {birth.dtype or 'float32'}, exp overflows above {limit}.", birth
-    )
+    why = f"In {birth.dtype or 'float32'}, exp overflows above {limit}."
+    return Finding("exp-overflow", f"{account(birth)} {why}", birth)
 
 
 def divergence(evidence: Evidence) -> Finding | None:

@@ -44,9 +44,8 @@ def bad_normaliser_statistics(evidence: Evidence) -> Finding | None:
     birth = evidence.birth
     if not birth or birth.backward:
         return None
-    if _root_of_stored_negative(birth) or (
-        birth.operator == "batch_norm" and birth.kind == NAN and not evidence.overflowed
-    ):
+    from_batch_norm = birth.operator == "batch_norm" and birth.kind == NAN and not evidence.overflowed
+    if _root_of_stored_negative(birth) or from_batch_norm:
         what = "A variance that is kept from step to step is negative."
     elif _spoils_statistic(birth) and evidence.went("layer", "observation"):
         what = "A statistic that is kept from step to step has become NaN."

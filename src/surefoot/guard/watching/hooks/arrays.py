@@ -19,6 +19,7 @@ from surefoot.guard.watching.hooks.context import HookContext
 
 _ERRORS = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 _NEED_AN_INFINITY = {"add", "sub", "mul", "matmul", "sum", "cumsum", "sin", "cos", "tan"}  # in order to give NaN
+_UFUNC_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
 _NUMPY_FUNCTIONS = {
     "_var": "var",
     "_std": "std",
@@ -129,7 +130,8 @@ class ArrayHooks:
         operator = statistic or {"reduce": "sum", "accumulate": "cumsum"}.get(operator, operator)
         if operator == "cast" and error == "invalid value":  # to an integer, which cannot be bad
             return
-        kind, site = NAN if error == "invalid value" else INF, self._ledger.call_sites.here(operator)
+        kind = NAN if error == "invalid value" else INF
+        site = self._ledger.call_sites.here(operator)
         parent, inputs = None, None
         if kind == NAN:
             inputs = _inputs(operator)
@@ -177,15 +179,12 @@ def _inputs(operator: str) -> list[Any]:
 def _event(operator: str, error: str, site: CallSite, inputs: list[Any]) -> Event:
     kind = NAN if error == "invalid value" else INF
     event = Event(operator, kind, site, detail="overflow" if error == "overflow" else "")
-    function = getattr(
-        np, {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}.get(operator, operator), None
-    )
-    inputs = inputs[: function.nin if isinstance(function, np.ufunc) else 2 if operator == "cast" else 1]
-    if (
-        isinstance(function, np.ufunc)
-        and len(inputs) == function.nin
-        and all(values.as_array(x) is not None for x in inputs)
-    ):
+    function = getattr(np, _UFUNC_NAMES.get(operator, operator), None)
+    arity = 2 if operator == "cast" else 1
+    if isinstance(function, np.ufunc):
+        arity = function.nin
+    inputs = inputs[:arity]
+    if isinstance(function, np.ufunc) and len(inputs) == arity and all(values.as_array(x) is not None for x in inputs):
         with np.errstate(all="ignore"):
             result = np.asarray(function(*inputs))
         # After `a /= b` the first operand already holds the result, and would be false evidence.
@@ -199,7 +198,8 @@ def _event(operator: str, error: str, site: CallSite, inputs: list[Any]) -> Even
         event.operands.append((describe(inputs[position], lineage) if known else None) or Operand.unseen(lineage))
     by_zero = error == "divide by zero" or (kind == NAN and operator == "div" and event.peak < math.inf)
     if by_zero and operator in ("div", "log", "reciprocal"):
-        for operand in event.operands if kind == NAN else event.operands[-1:]:
+        zeros = event.operands if kind == NAN else event.operands[-1:]
+        for operand in zeros:
             operand.culprit = 0.0  # the error itself says so
     if site.float16:
         event.dtype = "float16"

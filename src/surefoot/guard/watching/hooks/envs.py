@@ -77,7 +77,8 @@ class EnvHooks:
         inherited = vars(base).get("__init_subclass__")
 
         def __init_subclass__(cls: Any, **options: Any) -> None:
-            (inherited.__get__(None, cls) if inherited else super(base, cls).__init_subclass__)(**options)
+            original = inherited.__get__(None, cls) if inherited else super(base, cls).__init_subclass__
+            original(**options)
             self._context.shield(self._watch_class, cls, step)
 
         self._context.patches.set(base, "__init_subclass__", classmethod(__init_subclass__))
@@ -146,7 +147,8 @@ class EnvHooks:
             self._context.symptoms.episode_ended(total)
 
     def _look_at_output(self, method: MethodType, value: Any, item: int, since: int) -> None:
-        ledger, tracker, role = self._ledger, self._context.tracker, ("observation", "reward")[item]
+        ledger, tracker = self._ledger, self._context.tracker
+        role = ("observation", "reward")[item]
         if hasattr(value, "batch_size") and hasattr(value, "values"):  # a TensorDict
             value = list(value.values())
         if isinstance(value, list | dict) and value and any(isinstance(x, Tensor) for x in _parts(value)):
@@ -165,7 +167,8 @@ class EnvHooks:
 
         site = partial(ledger.call_sites.returned, method, item)
         if value is None and role == "reward":
-            ledger.step(ledger.note(Event("none", NAN, site())), "env", site().origin, NAN, role)
+            born = ledger.note(Event("none", NAN, site()))
+            ledger.step(born, "env", site().origin, NAN, role)
         elif values.readable(value) and waits(value):
             tracker.queue.add(value, handed_over)
         else:

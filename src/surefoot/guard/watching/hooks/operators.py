@@ -21,6 +21,7 @@ from torch.nn import Parameter
 
 from surefoot.guard import values
 from surefoot.guard.evidence import frames, operator_names
+from surefoot.guard.evidence.call_sites import CallSite
 from surefoot.guard.evidence.fast_check import limits, within
 from surefoot.guard.evidence.history import ScaleFault
 from surefoot.guard.evidence.operator_names import Operator, operator_for
@@ -105,7 +106,8 @@ class OperatorHooks:
         return self._wrap_layer(operator, original) if operator.layer else self._wrap_ordinary(operator, original)
 
     def _wrap_risky(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
-        context, finite, steep, softmax = self._context, self._finite, operator.steep, operator.name == "softmax"
+        context, finite, steep = self._context, self._finite, operator.steep
+        softmax = operator.name == "softmax"
         powers = operator.name == "pow"
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -147,16 +149,22 @@ class OperatorHooks:
 
     def _wrap_ordinary(self, operator: Operator, original: Callable[..., Any]) -> Callable[..., Any]:
         context, finite, masks, attribute = self._context, self._finite, self._masks, self._tracker.attribute
-        multiplies, arithmetic = operator.name == "mul", operator.name in operator_names.ARITHMETIC
+        multiplies = operator.name == "mul"
+        arithmetic = operator.name in operator_names.ARITHMETIC
         keeps_masks = operator.name == "sub"
-        spoils_masks, writes = operator.name in operator_names.SPOIL_MASKS, operator.name in operator_names.WRITERS
+        spoils_masks = operator.name in operator_names.SPOIL_MASKS
+        writes = operator.name in operator_names.WRITERS
 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             if context.busy or is_dynamo_compiling():
                 return result
-            if type(target := result) is not Tensor:
-                target = args[0] if result is None and args else result[0] if isinstance(result, tuple) else result
+            target = result
+            if type(target) is not Tensor:
+                if result is None and args:  # an assignment
+                    target = args[0]
+                elif isinstance(result, tuple):
+                    target = result[0]
                 if type(target) not in PLAIN:
                     return result
             if arithmetic and len(args) == 2:
@@ -165,7 +173,8 @@ class OperatorHooks:
                     context.shield(self._look_at_product, operator, args, target)
                 elif target.ndim == 2 and getattr(first, "ndim", 0) + getattr(second, "ndim", 0) == 3:
                     context.shield(context.symptoms.combined, first, second, target)
-            for part in (*args, *kwargs.values()) if kwargs else args:
+            inputs = (*args, *kwargs.values()) if kwargs else args
+            for part in inputs:
                 if type(part) is not Tensor and isinstance(part, float) and part - part:  # NaN, if it is not finite
                     caller = sys._getframe(1)
                     place = id(caller.f_code), caller.f_lasti
@@ -174,10 +183,10 @@ class OperatorHooks:
                     else:
                         context.shield(self._look_at_constant, operator, args, kwargs, target, place)
                     return result
-            delicate = target.dtype is _HALF or (spoils_masks and self._masked)
-            if self._following or (
-                delicate and not within(target, finite) and not (keeps_masks and self._passes_mask(args, target))
-            ):
+            follow = self._following
+            if not follow and (target.dtype is _HALF or (spoils_masks and self._masked)):
+                follow = not within(target, finite) and not (keeps_masks and self._passes_mask(args, target))
+            if follow:
                 context.shield(self._follow, operator, args, kwargs, target)
             return result
 
@@ -249,9 +258,8 @@ class OperatorHooks:
                 return
             if not self._tracker.suspects(Applied(operator, (written,), {}, result)):
                 return
-        spoils = (
-            operator.name in operator_names.SPOIL_MASKS
-        )  # also of an infinity that indexing has stripped of its tag
+        # These also spoil an infinity that indexing has stripped of its tag.
+        spoils = operator.name in operator_names.SPOIL_MASKS
         if suspect or spoils or self._thorough or result.dtype is _HALF or self._tracker.suspects(applied):
             self._look(operator, args, kwargs, result)
 
@@ -273,13 +281,14 @@ class OperatorHooks:
             site = self._tracker.ledger.call_sites.here(operator.name) if waits(data) else None
             self._tracker.when_read(data, partial(self._judge_input, data, site))
 
-    def _judge_input(self, data: Tensor, site: Any, low: float, high: float) -> None:
+    def _judge_input(self, data: Tensor, site: CallSite | None, low: float, high: float) -> None:
         self._history.saw_input(max(-low, high))
         kind, tracker = values.flaw_of(low, high), self._tracker
         if kind or (max(-low, high) > HUGE and self._history.input_leaps > 1):
             self.be_thorough()
         if kind and site:  # it was queued, and the layer ran before anyone knew, so its step is added now
-            trail = tracker.ledger.step(tracker.trail_of(data, kind, site), "linear", site.origin, kind, "layer")
+            trail = tracker.trail_of(data, kind, site)
+            trail = tracker.ledger.step(trail, "linear", site.origin, kind, role="layer")
             tracker.graph_trails[trail] = None
 
     def _look_at_product(self, operator: Operator, args: Arguments, result: Tensor) -> None:
@@ -301,7 +310,7 @@ class OperatorHooks:
             if low < 1e-9 or high > HUGE:
                 line, fault = origin or frames.user_line(), self._history.scale_fault
                 if fault is None or fault.update != tracker.ledger.update:
-                    self._history.scale_fault = ScaleFault(low, high, line, tracker.ledger.update)
+                    self._history.scale_fault = ScaleFault(low, high, origin=line, update=tracker.ledger.update)
                 if high > HUGE:
                     self.be_thorough()
                 if high == math.inf and (trail := tracker.tagged(kept)):
@@ -352,7 +361,6 @@ def _before_writing(args: Arguments) -> Arguments:
 def _allocated_by_user(tensor: Tensor) -> bool:
     """torch's own layers set what they allocate (except in to_empty), and the system hands out large blocks zeroed."""
     callers = [frame.f_code for frame in frames.stack() if not frames.is_guards(frame.f_code.co_filename)]
-    by_user = any(frames.is_users(code.co_filename) for code in callers[:1]) or any(
-        code.co_name == "to_empty" for code in callers
-    )
+    in_to_empty = any(code.co_name == "to_empty" for code in callers)
+    by_user = in_to_empty or any(frames.is_users(code.co_filename) for code in callers[:1])
     return by_user and not waits(tensor) and tensor.numel() <= 16 * MAX_SAVED_NUMBERS

@@ -34,9 +34,7 @@ _SCALES = (
     "concentration0",
     "rate",
 )
-_ROLES = {"input": "probs", "p": "probs", "pvals": "probs", "weights": "probs", "mean": "loc"} | dict.fromkeys(
-    _SCALES, "scale"
-)
+_ROLES = {"mean": "loc"} | dict.fromkeys(("input", "p", "pvals", "weights"), "probs") | dict.fromkeys(_SCALES, "scale")
 # owner, its path, the function, and the names of its leading arguments ("" for one that cannot be at fault)
 FUNCTIONS = [
     (torch, "torch", "multinomial", ("input",)),
@@ -161,7 +159,7 @@ class SamplerHooks:
 
     def _wrap_validation(self, original: Callable[..., Any]) -> Callable[..., Any]:
         def refusal(distribution: Any, value: Any) -> Any:
-            found = self._refusal(f"{type(distribution).__name__}.log_prob", {"value": value}, None, False)
+            found = self._refusal(f"{type(distribution).__name__}.log_prob", {"value": value}, call=None, certain=False)
             on_simplex = distribution.support is distributions.constraints.simplex
             squashed = any(isinstance(t, distributions.TanhTransform) for t in getattr(distribution, "transforms", ()))
             if found and found[0].refused:
@@ -205,11 +203,14 @@ class SamplerHooks:
         """The argument at fault, if one is: a wrong shape or type is the program's own error."""
         self._tracker.queue.flush()
         for name, value in given.items():
-            site, role = self._tracker.ledger.call_sites.here(sampler), _ROLES.get(name, name)
+            site = self._tracker.ledger.call_sites.here(sampler)
+            role = _ROLES.get(name, name)
             lineage = tuple(word for words in site.lineages for word in words)
-            if (array := values.as_array(value)) is None or not array.size or not (operand := describe(value, lineage)):
+            array = values.as_array(value)
+            if array is None or not array.size or not (operand := describe(value, lineage)):
                 continue
-            refused, kind = Refused(role, operand), values.flaw_of(operand.low, operand.high)
+            refused = Refused(role, operand)
+            kind = values.flaw_of(operand.low, operand.high)
             if role in ("probs", "value") and not kind:
                 totals = np.atleast_1d(array).sum(-1)
                 entrywise = sampler.endswith(_ENTRYWISE)
@@ -223,8 +224,8 @@ class SamplerHooks:
             trail = self._tracker.trail_of(value, kind, site) if kind else None
             if trail and role == "scale":
                 trail = self._tracker.ledger.step(trail, "scale", site.origin, trail.kind, "scale")
-            problem = f"holding {kind}" if kind else "out of range" if role != "probs" else "that are not valid"
-            harm = Harm("sampler", f"{sampler} was given {role} {problem}", frames.user_line(), refused=refused)
+            what = f"{sampler} was given {role} {_problem(role, kind)}"
+            harm = Harm("sampler", what, frames.user_line(), refused=refused)
             harm.call = call and call.copy()
             return harm, trail
         return None
@@ -239,6 +240,12 @@ class SamplerHooks:
         if version not in (-1, None if result.is_inference() else result._version):
             return False
         return values.value_range(torch.softmax(*arguments, **keywords))[0] >= 0
+
+
+def _problem(role: str, kind: str | None) -> str:
+    if kind:
+        return f"holding {kind}"
+    return "that are not valid" if role == "probs" else "out of range"
 
 
 def _at_fault(refused: Refused, kind: str | None, sampler: str, certain: bool) -> bool:
@@ -256,9 +263,10 @@ def _at_fault(refused: Refused, kind: str | None, sampler: str, certain: bool) -
 
 def _may_be_invalid(made: Any, probs: Any) -> bool:
     """Whether a parameter is NaN, or is negative and must not be. `probs` is as given, before it was normalised."""
-    parameters = (
-        {"probs": probs} if probs is not None else {name: vars(made).get(name) for name in made.arg_constraints}
-    )
+    if probs is not None:
+        parameters = {"probs": probs}
+    else:
+        parameters = {name: vars(made).get(name) for name in made.arg_constraints}
     for name, value in parameters.items():
         if readable(value) and not waits(value) and not torch._C._get_tracing_state():
             lowest = values.tensor_range(value)[0]

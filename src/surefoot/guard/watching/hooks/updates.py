@@ -90,7 +90,8 @@ class UpdateHooks:
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_compiling() or not args:
                 return original(*args, **kwargs)
-            context.resume()  # in case an optimiser's step raised, and never reached the hook that resumes
+            if context.busy:  # an optimiser's step raised, and never reached the hook that resumes
+                context.resume()
             loss = args[0][0] if isinstance(args[0], list | tuple) and args[0] else args[0]
             context.shield(self._before_backward, loss)
             result = original(*args, **kwargs)
@@ -111,15 +112,15 @@ class UpdateHooks:
         if within(loss, self._ordinary) or not readable(loss):
             self._bad_losses = 0
             return
-        kept, site = loss.detach(), self._ledger.call_sites.here("backward") if waits(loss) else None
+        kept = loss.detach()
+        site = self._ledger.call_sites.here("backward") if waits(loss) else None
 
         def judge(low: float, high: float) -> None:
             kind = values.flaw_of(low, high)
             self._bad_losses = self._bad_losses + 1 if kind else 0
             if kind:
-                backward.bad_loss = self._ledger.step(
-                    tracker.trail_of(kept.requires_grad_(), kind, site), "loss", origin, kind, "loss"
-                )
+                trail = tracker.trail_of(kept.requires_grad_(), kind, site)
+                backward.bad_loss = self._ledger.step(trail, "loss", origin, kind, role="loss")
             elif max(-low, high) > 1e24 or (max(-low, high) > HUGE and self._history.weight_growth > 100):
                 self._operators.be_thorough()
 
@@ -167,22 +168,26 @@ class UpdateHooks:
             self._context.shield(self._judge_step, optimizer)
 
     def _state_of(self, optimizer: Optimizer) -> OptimiserState:
-        state, count = self.states.get(optimizer), sum([len(group["params"]) for group in optimizer.param_groups])
+        state = self.states.get(optimizer)
+        count = sum([len(group["params"]) for group in optimizer.param_groups])
         if state is None or state.count != count:
             self._has_optimizer = True
             parameters = [part for group in optimizer.param_groups for part in group["params"] if readable(part)]
             # A table of logits may start with -inf in it. Only NaN is harm there, and its gradient will show that.
             parameters = [part for part in parameters if values.value_range(part)[0] != -math.inf]
-            state = self.states[optimizer] = OptimiserState(
-                parameters, max(peak(parameters), 1.0), Snapshot(parameters), count
+            state = OptimiserState(
+                parameters=parameters, first_peak=max(peak(parameters), 1.0), snapshot=Snapshot(parameters), count=count
             )
+            self.states[optimizer] = state
             self._history.weight_peak = max(self._history.weight_peak, self._keep(optimizer, state))
         return state
 
     def _keep(self, optimizer: Optimizer, state: OptimiserState) -> float:
         """Take a snapshot if the weights are sound, and return their peak."""
-        others = [other for other in self.states.values() if other is not state] if len(self.states) > 1 else []
-        return state.snapshot.take_if_sound(optimizer, SNAPSHOT_BYTES - sum(other.snapshot.size for other in others))
+        room = SNAPSHOT_BYTES
+        if len(self.states) > 1:
+            room -= sum(other.snapshot.size for other in self.states.values() if other is not state)
+        return state.snapshot.take_if_sound(optimizer, room)
 
     def _judge_gradients(self, optimizer: Optimizer, has_closure: bool) -> None:
         self._context.raise_if_stopped()
@@ -200,11 +205,12 @@ class UpdateHooks:
         dense = [part._values() if part.is_sparse else part for part in gradients if type(part) in PLAIN]
         dense = [part for part in dense if part.is_floating_point()]
         state.gradient_peak = peak(dense) if dense else 0.0
-        if kind := values.flaw_of(0.0, state.gradient_peak) and (NAN if math.isnan(state.gradient_peak) else INF):
+        if not math.isfinite(state.gradient_peak):
+            kind = NAN if math.isnan(state.gradient_peak) else INF
             bad = [part for part in dense if values.flaw(part)]
             what = f"{type(optimizer).__name__} was about to apply {kind} to {len(bad)} of {len(dense)} weight tensors"
             harm = Harm("gradient", what, frames.user_line(), loss_finite=self._backward.bad_loss is None)
-            self._context.on_harm(harm, self._blame(bad, kind), partial(_skip, optimizer))
+            self._context.on_harm(harm, self._blame(bad, kind), recover=partial(_skip, optimizer))
         elif state.gradient_peak > 1e3 * HUGE:
             self._operators.be_thorough()
 
@@ -222,13 +228,16 @@ class UpdateHooks:
         return self._ledger.note(event)
 
     def _judge_step(self, optimizer: Optimizer) -> None:
-        state, self._stepping = self._stepping or self._state_of(optimizer), None
-        if math.isfinite(largest := self._keep(optimizer, state)):
+        state = self._stepping or self._state_of(optimizer)
+        self._stepping = None
+        largest = self._keep(optimizer, state)
+        if math.isfinite(largest):
             self._finish_update(state, largest)
             return
         self._tracker.queue.flush()
         bad = [part for part in state.parameters if values.flaw(part)]
-        kind, name, origin = NAN if math.isnan(largest) else INF, type(optimizer).__name__, frames.user_line()
+        kind = NAN if math.isnan(largest) else INF
+        name, origin = type(optimizer).__name__, frames.user_line()
         trail = next(filter(None, map(self._tracker.tagged, bad)), None)
         event = Event.of("step", kind, CallSite(origin), (), bad[0])
         restored = state.snapshot.restore(optimizer)  # also when stopping: a `finally` may save the weights
@@ -240,21 +249,22 @@ class UpdateHooks:
             trail = self._ledger.note(event)
         what = f"{len(bad)} of {len(state.parameters)} weight tensors held {kind} after {name}'s step"
         harm = Harm("weight", what, origin, loss_finite=self._backward.bad_loss is None)
-        self._context.on_harm(
-            harm, trail, (lambda: "Restored the last sound weights and optimiser state") if restored else None
-        )
+        recover = (lambda: "Restored the last sound weights and optimiser state") if restored else None
+        self._context.on_harm(harm, trail, recover=recover)
         self._finish_update(state, self._history.weight_peak)
 
     def _finish_update(self, state: OptimiserState, largest: float) -> None:
         history = self._history
         growth = largest / state.first_peak
         if growth >= history.weight_growth or history.weight_growth < 2:
-            history.weight_peak, history.weight_growth = max(largest, history.weight_peak), max(growth, 1.0)
+            history.weight_peak = max(largest, history.weight_peak)
+            history.weight_growth = max(growth, 1.0)
         if growth > 1e4 or (growth > 30 and state.gradient_peak > 1e6):
             self._operators.be_thorough()
         self._context.symptoms.stepped(id(state), weight_peak=largest, gradient_peak=state.gradient_peak)
         self._ledger.update += 1
-        self._backward.stepped, self._bad_losses = True, 0
+        self._backward.stepped = True
+        self._bad_losses = 0
         self._tracker.graph_trails.clear()
         self._on_update()
 
@@ -266,7 +276,8 @@ class UpdateHooks:
             largest = peak(leaves)
             if not leaves or (self._by_hand is None and not math.isfinite(largest) and not self._backward.bad_loss):
                 return
-            self._by_hand = self._by_hand or OptimiserState([], max(largest, 1.0), Snapshot([]))
+            if self._by_hand is None:
+                self._by_hand = OptimiserState(parameters=[], first_peak=max(largest, 1.0), snapshot=Snapshot([]))
             self._by_hand.parameters = leaves
             self.judge_weights(leaves)
             given = [part for part in gradients or (leaf.grad for leaf in leaves) if readable(part)]
@@ -296,7 +307,8 @@ class UpdateHooks:
 
 def _describe_step(event: Event, optimizer: Optimizer, weight: Tensor, restored: bool) -> None:
     group = next(group for group in optimizer.param_groups if any(part is weight for part in group["params"]))
-    name, settings = type(optimizer).__name__, {key: value for key, value in group.items() if key != "params"}
+    name = type(optimizer).__name__
+    settings = {key: value for key, value in group.items() if key != "params"}
     shown = [f"{key}={number(settings[key])}" for key in ("lr", "eps") if isinstance(settings.get(key), float)]
     event.detail = f"{name} ({', '.join(shown)})"
     if restored and readable(weight.grad) and getattr(torch.optim, name, None) is type(optimizer):
