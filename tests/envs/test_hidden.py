@@ -4,7 +4,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import FilterObservation, FlattenObservation, RecordEpisodeStatistics, TimeLimit
 
-from tests.envs.kinds import GYMNASIUM, Scripted, opened, play
+import surefoot
+from tests.envs.kinds import GYMNASIUM, Scripted, opened, play, source
+from tests.projects import TINY
 
 
 class Masked(Scripted):
@@ -55,3 +57,19 @@ def test_a_hidden_mask_of_bits_means_what_it_would_in_the_observation():
     with opened("single", make) as env:
         env.reset()
         assert env.groups[0].action_mask[0, 0].tolist() == [True, False, False, True, True, True]
+
+
+@pytest.mark.parametrize(("kind", "inside"), [("single", True), ("async NEXT_STEP", True), ("sync NEXT_STEP", False)])
+def test_another_order_of_flattened_keys_is_refused(kind, inside, tmp_path):
+    def make(order):
+        def one():
+            return Scripted(spaces.Dict([(key, spaces.Box(0, 1, (1,))) for key in order]))
+
+        if inside:
+            return source(kind, lambda: FlattenObservation(one()))()
+        return source(kind, one, gym.wrappers.vector.FlattenObservation)()
+
+    run = surefoot.train(make, tmp_path, env={"order": "ab"}, quiet=True, **TINY)
+    assert surefoot.evaluate(run)["return"] == 4
+    with pytest.raises(surefoot.UsageError, match=r"keys \['a', 'b'\] there and \['b', 'a'\] here"):
+        surefoot.evaluate(run, env={"order": "ba"})

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot.config.references import describe_exception
+from surefoot.config.references import USER_ERRORS, describe_exception
 from surefoot.errors import EnvError, SurefootError, UsageError
 
 STAY = -1
@@ -169,7 +169,7 @@ def calling(game: Game) -> Iterator[None]:
         yield
     except SurefootError:
         raise
-    except Exception as error:
+    except USER_ERRORS as error:
         raise EnvError(f"{type(game).__name__} raised {describe_exception(error)}") from error
 
 
@@ -178,7 +178,7 @@ def advance(game: Game, positions: Positions, actions: np.ndarray) -> None:
         game.advance(positions, actions)
 
 
-def raised(error: Exception) -> tuple[str, str]:
+def raised(error: BaseException) -> tuple[str, str]:
     """An exception from a game's own code, in the form that `flaws` gives: the method, the error and its line."""
     names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
     method = next((name for name in names if hasattr(Game, name)), "advance")
@@ -192,12 +192,12 @@ def try_advance(game: Game, positions: Positions, actions: np.ndarray) -> dict[i
         for row, action in enumerate(actions.tolist()):
             try:
                 _advance_row(game, positions, row, action)
-            except Exception as error:
+            except USER_ERRORS as error:
                 errors[row] = raised(error)
     else:
         try:
             game.advance(positions, actions)
-        except Exception as error:
+        except USER_ERRORS as error:
             errors = dict.fromkeys(range(len(actions)), raised(error))
     if errors:
         positions.ended[list(errors)], positions.result[list(errors)] = True, 0

@@ -38,6 +38,9 @@ def differences(name: str, there: spaces.Space, here: spaces.Space, any_bounds: 
     """A clause for each leaf that differs. `any_bounds` passes over bounds, except those that scale an image."""
     if there is here:
         return
+    their_keys, our_keys = (getattr(space, "flattened_keys", None) for space in (there, here))
+    if their_keys and our_keys and their_keys != our_keys:
+        yield f"{name} is flattened from the keys {their_keys} there and {our_keys} here"
     theirs, ours = dict(leaves(there)), dict(leaves(here))
     for route in {**theirs, **ours}:
         if route not in theirs or route not in ours or not _same_leaf(theirs[route], ours[route], any_bounds):

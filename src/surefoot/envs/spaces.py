@@ -205,7 +205,10 @@ def space_to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     assert isinstance(space, spaces.Box)
     low, high = _bound_to_json(space.low), _bound_to_json(space.high)
-    return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
+    box = {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
+    if keys := getattr(space, "flattened_keys", None):  # See adapters/hidden.py.
+        box["flattened_keys"] = keys
+    return box
 
 
 def _bound_to_json(bound: np.ndarray) -> list[str]:
@@ -230,4 +233,6 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space:
     dtype = np.dtype(data["dtype"])
     low, high = (np.resize(np.array(data[key]), data["shape"]) for key in ("low", "high"))
     low, high = (bound == "True" if dtype == np.bool_ else bound.astype(dtype) for bound in (low, high))
-    return spaces.Box(low, high, dtype=dtype.type)
+    box = spaces.Box(low, high, dtype=dtype.type)
+    vars(box)["flattened_keys"] = data.get("flattened_keys")
+    return box

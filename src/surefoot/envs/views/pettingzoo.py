@@ -21,12 +21,12 @@ class ParallelView(ParallelEnv):
         self._make = make
         self._env = make(Setup(seed=int(np.random.SeedSequence().generate_state(1)[0])))
         groups = self._env.groups
-        self._seats = {f"{g.name}_{seat}": (i, seat) for i, g in enumerate(groups) for seat in range(g.agents)}
-        self.possible_agents = list(self._seats)
+        self._members = {f"{g.name}_{member}": (i, member) for i, g in enumerate(groups) for member in range(g.agents)}
+        self.possible_agents = list(self._members)
         self.agents: list[str] = []
         # Copies, so that each agent's space has a random stream of its own.
-        self.observation_spaces = {a: copy.deepcopy(groups[i].observation_space) for a, (i, _) in self._seats.items()}
-        self.action_spaces = {a: copy.deepcopy(groups[i].action_space) for a, (i, _) in self._seats.items()}
+        self.observation_spaces = {a: copy.deepcopy(groups[i].observation_space) for a, (i, _) in self._members.items()}
+        self.action_spaces = {a: copy.deepcopy(groups[i].action_space) for a, (i, _) in self._members.items()}
         teams = [[group.name for group in groups if group.team == team] for team in self._env.teams]
         self.metadata = {"name": name, "render_modes": [], "teams": teams}
 
@@ -36,19 +36,19 @@ class ParallelView(ParallelEnv):
     def action_space(self, agent: str) -> Any:
         return self.action_spaces[agent]
 
-    def _seat(self, agent: str) -> tuple[Any, int]:
-        index, seat = self._seats[agent]
-        return self._env.groups[index], seat
+    def _locate(self, agent: str) -> tuple[Any, int]:
+        index, member = self._members[agent]
+        return self._env.groups[index], member
 
     def _observation(self, agent: str, final: bool) -> Any:
-        group, seat = self._seat(agent)
+        group, member = self._locate(agent)
         arrays = group.final_observations if final else group.observations
-        batch = group.observation_layout.unflatten({key: array[:, seat].copy() for key, array in arrays.items()})
+        batch = group.observation_layout.unflatten({key: array[:, member].copy() for key, array in arrays.items()})
         return tuple(part[0] for part in batch) if isinstance(batch, tuple) else batch[0]
 
     def _info(self, agent: str) -> dict[str, Any]:
-        group, seat = self._seat(agent)
-        return {MASK_KEY: group.action_mask[0, seat].astype(np.int8)} if group.masked else {}
+        group, member = self._locate(agent)
+        return {MASK_KEY: group.action_mask[0, member].astype(np.int8)} if group.masked else {}
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
         if seed is not None:
@@ -66,17 +66,18 @@ class ParallelView(ParallelEnv):
             # Compiled rules use an action as an index, without checking it.
             if agent not in actions or not self.action_spaces[agent].contains(np.asarray(actions[agent])):
                 raise UsageError(f"{agent} needs an action in {self.action_spaces[agent]}, not {actions.get(agent)}.")
-            group, seat = self._seat(agent)
-            group.action[0, seat] = group.action_layout.encode(actions[agent])
+            group, member = self._locate(agent)
+            group.action[0, member] = group.action_layout.encode(actions[agent])
         env.step()
         over = bool(env.terminated[0] or env.truncated[0])
         metrics = {name: float(array[0]) for name, array in env.metrics.items()}
         observations, rewards, terminations, truncations, infos = {}, {}, {}, {}, {}
         for agent in self.agents:
-            group, seat = self._seat(agent)
+            group, member = self._locate(agent)
             observations[agent] = self._observation(agent, final=over)
-            rewards[agent] = float(group.reward[0, seat] + (group.team_reward[0] if group.team_rewarded else 0))
-            terminations[agent], truncations[agent] = bool(group.terminated[0, seat]), bool(group.truncated[0, seat])
+            rewards[agent] = float(group.reward[0, member] + (group.team_reward[0] if group.team_rewarded else 0))
+            terminations[agent] = bool(group.terminated[0, member])
+            truncations[agent] = bool(group.truncated[0, member])
             infos[agent] = dict(metrics) if over else self._info(agent)
         self.agents = [agent for agent in self.agents if not (terminations[agent] or truncations[agent])]
         return observations, rewards, terminations, truncations, infos
