@@ -85,7 +85,7 @@ def test_actions_go_out_in_unitys_order_and_its_masks_are_inverted(scene, build)
     assert (logged(build, "discrete"), logged(build, "continuous")) == ([[[1, 1], [0, 2]]], [[[-0.5], [0.25]]])
 
 
-def test_a_death_leaves_the_team_playing_and_a_new_id_takes_the_free_seat(scene):
+def test_a_death_leaves_the_team_playing_and_a_new_id_takes_the_free_place(scene):
     frames = [
         {"Hero": squad(1, 0, 1)},
         {"Hero": squad(1, 0, ended=True) + squad(1, 1)},
@@ -131,7 +131,7 @@ def test_a_late_behaviour_is_found_by_watching_or_else_named(scene):
         scene(*frames).step()
 
 
-def test_more_agents_than_seats_needs_spare_agents(scene):
+def test_more_agents_than_places_needs_spare_agents(scene):
     frames = [{"Hero": squad(1, 0)}, {"Hero": squad(1, 0, 1)}]
     with pytest.raises(EnvError, match="spare_agents"):
         scene(*frames).step()

@@ -97,7 +97,7 @@ def _group(name: str, spec: dict[str, Any], agents: int, grouped: bool) -> Group
     return Group(name, agents, observations, actions, masked, int(team or 0), team_rewarded=grouped, policy=policy)
 
 
-class Seating:
+class Placement:
     """Keeps one behaviour's agents, whose ids come and go, in the fixed rows of its `Group`."""
 
     def __init__(self, group: Group) -> None:
@@ -106,50 +106,51 @@ class Seating:
         self.reported = np.zeros(group.acting.shape)
         """[N, A] the group's reward so far, as each member has reported it."""
         self.paid = np.zeros(len(group.acting))
-        self.seats: dict[Key, tuple[int, int]] = {}
+        self.places: dict[Key, tuple[int, int]] = {}
         self.areas: dict[Key, int] = {}
 
     def clear(self) -> None:
         """Unity sends no terminal steps on a reset, and may renumber its agents: all that is known of them must go."""
-        self.seats.clear()
+        self.places.clear()
         self.areas.clear()
         for array in (self.present, self.reported, self.paid, self.group.acting, *self.group.observations.values()):
             array[:] = 0
 
     def end(self, report: Report) -> None:
-        if (seat := self.seats.pop(report.agent, None)) is None:
+        if (place := self.places.pop(report.agent, None)) is None:
             return  # It never made a decision.
-        self._pay(seat, report)
-        self._write(self.group.final_observations, seat, report)
-        (self.group.truncated if report.interrupted else self.group.terminated)[seat] = True
-        self.present[seat] = False
+        self._pay(place, report)
+        self._write(self.group.final_observations, place, report)
+        flags = self.group.truncated if report.interrupted else self.group.terminated
+        flags[place] = True
+        self.present[place] = False
 
     def pay(self, report: Report) -> None:
-        if report.agent in self.seats:
-            self._pay(self.seats[report.agent], report)
-            self._write(self.group.observations, self.seats[report.agent], report)
+        if report.agent in self.places:
+            self._pay(self.places[report.agent], report)
+            self._write(self.group.observations, self.places[report.agent], report)
 
     def decide(self, report: Report) -> None:
-        if report.agent not in self.seats:
-            seat = self.seats[report.agent] = self._free_seat(report)
-            self.present[seat], self.reported[seat] = True, self.paid[seat[0]]
-            self._write(self.group.observations, seat, report)
-        self.group.acting[self.seats[report.agent]] = True
+        if report.agent not in self.places:
+            place = self.places[report.agent] = self._free_place(report)
+            self.present[place], self.reported[place] = True, self.paid[place[0]]
+            self._write(self.group.observations, place, report)
+        self.group.acting[self.places[report.agent]] = True
         if self.group.masked:
-            self.group.action_mask[self.seats[report.agent]] = True if report.allowed is None else report.allowed
+            self.group.action_mask[self.places[report.agent]] = True if report.allowed is None else report.allowed
 
-    def _pay(self, seat: tuple[int, int], report: Report) -> None:
-        self.group.reward[seat] += report.reward
+    def _pay(self, place: tuple[int, int], report: Report) -> None:
+        self.group.reward[place] += report.reward
         if self.group.team_rewarded:  # Each member reports the same reward, when it next decides. Count it once.
-            self.reported[seat] += report.group_reward
-            self.group.team_reward[seat[0]] += self.reported[seat] - self.paid[seat[0]]
-            self.paid[seat[0]] = self.reported[seat]
+            self.reported[place] += report.group_reward
+            self.group.team_reward[place[0]] += self.reported[place] - self.paid[place[0]]
+            self.paid[place[0]] = self.reported[place]
 
-    def _write(self, arrays: dict[str, Array], seat: tuple[int, int], report: Report) -> None:
+    def _write(self, arrays: dict[str, Array], place: tuple[int, int], report: Report) -> None:
         for key, value in self.group.observation_layout.encode(report.observation).items():
-            arrays[key][seat] = value[0]
+            arrays[key][place] = value[0]
 
-    def _free_seat(self, report: Report) -> tuple[int, int]:
+    def _free_place(self, report: Report) -> tuple[int, int]:
         occupied = self.present.sum(1)
         if report.squad is None:
             area = int(occupied.argmin())
@@ -201,7 +202,7 @@ class UnityEnvs(BatchEnv):
                 "Set it to none, which makes the goal a plain observation."
             )
         super().__init__(areas, groups, names_winner=len({group.team for group in groups}) > 1)
-        self._seatings = {group.name: Seating(group) for group in groups}
+        self._placements = {group.name: Placement(group) for group in groups}
 
     def _exchange(self, reset: bool, actions: list[dict[str, np.ndarray]]) -> list[tuple[str, Report]]:
         for link, own in zip(self.links, actions, strict=True):
@@ -222,38 +223,41 @@ class UnityEnvs(BatchEnv):
 
     def _actions(self, copy: int) -> dict[str, np.ndarray]:
         actions = {}
-        for name, seating in self._seatings.items():
+        for name, placement in self._placements.items():
             if len(agents := self._asked[copy].get(f"{name}/deciding/agent_id", ())):
-                rows = np.stack([seating.group.action[seating.seats[copy, int(agent)]] for agent in agents])
-                branches = len(seating.group.action_layout.choices)
+                rows = np.stack([placement.group.action[placement.places[copy, int(agent)]] for agent in agents])
+                branches = len(placement.group.action_layout.choices)
                 actions[f"{name}/discrete"] = rows[:, :branches].astype(np.int32)
                 actions[f"{name}/continuous"] = rows[:, branches:].astype(np.float32)
         return actions
 
     def _take(self, reports: list[tuple[str, Report]]) -> None:
-        if late := {name for name, _ in reports} - self._seatings.keys():
+        if late := {name for name, _ in reports} - self._placements.keys():
             raise EnvError(f"The behaviour {min(late)} appeared late. Raise env.discovery_steps so that it is found.")
         for name, report in reports:
-            (self._seatings[name].end if report.ended else self._seatings[name].pay)(report)
+            if report.ended:
+                self._placements[name].end(report)
+            else:
+                self._placements[name].pay(report)
         self._end_areas()
         for name, report in reports:
             if not report.ended:
-                self._seatings[name].decide(report)
+                self._placements[name].decide(report)
 
     def _end_areas(self) -> None:
         """An area's episode is over once the last agent of any behaviour in it has ended."""
         over, cut_short = self.zeros(dtype=bool), self.zeros(dtype=bool)
-        for seating in self._seatings.values():
-            group = seating.group
-            emptied = (group.terminated | group.truncated).any(1) & ~seating.present.any(1)
+        for placement in self._placements.values():
+            group = placement.group
+            emptied = (group.terminated | group.truncated).any(1) & ~placement.present.any(1)
             over |= emptied
             cut_short |= emptied & group.truncated.any(1)
-        for seating in self._seatings.values():  # Whoever plays on does so in a new episode.
-            playing_on = seating.present & over[:, None]
-            seating.group.truncated |= playing_on
+        for placement in self._placements.values():  # Whoever plays on does so in a new episode.
+            playing_on = placement.present & over[:, None]
+            placement.group.truncated |= playing_on
             cut_short |= playing_on.any(1)
-            for key, array in seating.group.final_observations.items():
-                array[playing_on] = seating.group.observations[key][playing_on]
+            for key, array in placement.group.final_observations.items():
+                array[playing_on] = placement.group.observations[key][playing_on]
         self.terminated[:], self.truncated[:] = over & ~cut_short, over & cut_short
         if self.winner is not None:  # As ML-Agents does, by the last step's reward.
             scores = np.zeros((self.num_envs, len(self.teams)))
@@ -267,8 +271,8 @@ class UnityEnvs(BatchEnv):
         """Unity can only reset a whole scene. If just some areas are asked for, their agents play on."""
         if mask is not None and not mask.all():
             return
-        for seating in self._seatings.values():
-            seating.clear()
+        for placement in self._placements.values():
+            placement.clear()
         if self._has_crashed:
             self._start_again()
         try:
@@ -276,8 +280,8 @@ class UnityEnvs(BatchEnv):
         except NonFinite as error:
             raise EnvError(f"Unity failed on a reset: {error}") from None
         for name, report in reports:
-            if name in self._seatings and not report.ended:
-                self._seatings[name].decide(report)
+            if name in self._placements and not report.ended:
+                self._placements[name].decide(report)
 
     def _start_again(self) -> None:
         self.close()
