@@ -123,9 +123,10 @@ def _console_script(name: str) -> Callable[[], object]:
     if found and not found.lower().endswith(".exe"):
         sys.argv[0] = found
         return _script(found)
-    for entry in metadata.entry_points(group="console_scripts", name=name):  # on Windows, the file is a launcher
-        return lambda: sys.exit(entry.load()())
-    raise UsageError(f"There is no file or console script named {name}.")
+    entries = list(metadata.entry_points(group="console_scripts", name=name))  # on Windows, the file is a launcher
+    if not entries:
+        raise UsageError(f"There is no file or console script named {name}.")
+    return lambda: sys.exit(entries[0].load()())
 
 
 class _LateStart:
