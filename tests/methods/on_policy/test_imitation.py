@@ -6,6 +6,7 @@ import torch
 
 import surefoot
 from surefoot.api import replay
+from surefoot.errors import UsageError
 from surefoot.methods.on_policy.imitation import demonstrations, imitator
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.updates.update import Updater
@@ -40,7 +41,7 @@ def echoes(rows=600):
 
 
 def imitate(source, file, folder, **settings):
-    own = {"algorithm.name": "imitation", "imitator.demonstrations": file, "imitator.learning_rate": 0.02}
+    own = {"algorithm.name": "imitation", "imitation.demonstrations": file, "imitation.learning_rate": 0.02}
     return surefoot.train(source, folder / "run", **SMALL | {"rollout_steps": 2} | own | settings)
 
 
@@ -62,11 +63,17 @@ def test_memory_learns_from_whole_episodes(tmp_path):
     observations = np.column_stack([1 + cue, np.zeros((200, 2))]).reshape(-1, 1)
     arrays = {"observations": observations, "actions": cue.repeat(3), "episode_starts": np.tile([1, 0, 0], 200)}
     np.savez(tmp_path / "cue.npz", **arrays)
-    settings = {"network.memory": "gru", "network.memory_size": 8, "rollout_steps": 4, "imitator.epochs": 12}
+    settings = {"network.memory": "gru", "network.memory_size": 8, "rollout_steps": 4, "imitation.epochs": 12}
     agent = surefoot.load(imitate(f"{HERE}:Counter", tmp_path / "cue.npz", tmp_path, **settings))
     for shown in (0, 1):
         agent.reset()
         assert [agent.act([x]) for x in (1.0 + shown, 0.0, 0.0)] == [shown] * 3
+
+
+def test_memory_is_refused_demonstrations_without_episode_starts(tmp_path):
+    np.savez(tmp_path / "rows.npz", observations=np.zeros((20, 4)), actions=np.zeros(20))
+    with pytest.raises(UsageError, match="no array `episode_starts`, and a policy with memory"):
+        imitate("cartpole", tmp_path / "rows.npz", tmp_path, **{"network.memory": "gru"})
 
 
 def test_the_weights_with_the_best_held_out_loss_are_kept(tmp_path):
@@ -107,7 +114,7 @@ def test_a_run_resumes_exactly_from_inside_each_phase_and_from_their_borders(tmp
 
 def test_the_pull_keeps_the_policy_near_the_imitated_one(tmp_path):
     def drift(pull):
-        settings = PHASED | {"imitator.pull": pull, "algorithm.learning_rate": 0.01, "algorithm.epochs": 4}
+        settings = PHASED | {"imitation.pull": pull, "algorithm.learning_rate": 0.01, "algorithm.epochs": 4}
         run = surefoot.train("cartpole", tmp_path / str(pull), steps=4096, **settings, **EVERY_UPDATE)
         states = torch.randn(500, 4, generator=torch.Generator().manual_seed(0)) * 0.03
         chances = []

@@ -25,10 +25,10 @@ _PACKING = archives.Packing(ratio=200, harmless_bytes=256_000_000)
 """Pictures of grid worlds pack very well, and zeros better still."""
 
 
-def gather(env: BatchEnv, groups: list[Group], settings: Imitation) -> Demonstrations:
+def gather(env: BatchEnv, groups: list[Group], settings: Imitation, *, has_memory: bool) -> Demonstrations:
     """For the policy that plays `groups`, which have the same spaces."""
     if settings.demonstrations not in ("task", "scripted"):
-        return read_file(Path(variables.expand(settings.demonstrations)), groups[0])
+        return read_file(Path(variables.expand(settings.demonstrations)), groups[0], has_memory)
     recorded = env.demonstrations(groups[0]) if settings.demonstrations == "task" else None
     return recorded or record_script(env, groups, settings.scripted_steps)
 
@@ -93,10 +93,16 @@ def record_script(env: BatchEnv, groups: list[Group], steps: int) -> Demonstrati
     return Demonstrations(arrays, action, episode, mask, notes)
 
 
-def read_file(path: Path, group: Group) -> Demonstrations:
+def read_file(path: Path, group: Group, has_memory: bool = False) -> Demonstrations:
     """A user's observations and actions, as the env gives and takes them."""
     try:
-        return _decode(_read_arrays(path), group)
+        arrays = _read_arrays(path)
+        if has_memory and "episode_starts" not in arrays:
+            raise UsageError(
+                "it has no array `episode_starts`, and a policy with memory learns only from whole episodes. "
+                "Add one that is true at each episode's first row, or set network.memory=null."
+            )
+        return _decode(arrays, group)
     except UsageError as error:
         raise UsageError(f"imitation.demonstrations={path}: {error}") from None
 

@@ -47,7 +47,8 @@ class Stages:
                 "Give the others policies.NAME.train=false."
             )
         for name, policy in policies.items():
-            shown = demonstrations.gather(env, [group for group in env.groups if group.policy == name], settings)
+            groups = [group for group in env.groups if group.policy == name]
+            shown = demonstrations.gather(env, groups, settings, has_memory=policy.memory_size > 0)
             self._imitators[name] = Imitator(name, policy, shown, settings=settings, config=config, reporter=reporter)
 
     @property
