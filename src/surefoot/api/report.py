@@ -1,4 +1,4 @@
-"""`report`: one HTML file about some runs, with a replay of the best. It only ever reads their folders."""
+"""`report`: one HTML file about some runs, with a video of the best. It only ever reads their folders."""
 
 import logging
 import math
@@ -9,12 +9,12 @@ from surefoot.errors import SurefootError, UsageError
 from surefoot.output import output_path, write_output
 from surefoot.rollouts.video import Length
 from surefoot.runs.folder import Folder
-from surefoot.runs.report.page import Replay, page
+from surefoot.runs.report.page import Video, page
 from surefoot.runs.report.reading import RunRecord, is_number, read_run
 from surefoot.runs.trust import granted
 
 MAX_RUNS = 500
-REPLAY = Length(seconds=16, bytes=2e6, work_seconds=2)
+VIDEO_LENGTH = Length(seconds=16, bytes=2e6, work_seconds=2)
 TRANSCRIPTS = 2
 DEFAULT_PATH = "report.html"
 
@@ -30,7 +30,7 @@ def report(*runs: Folder, path: Folder = DEFAULT_PATH, replay: bool = True, trus
     records = [read_run(folder) for folder in folders.values()]
     trained = [run for run in records if run.trained]
     with granted(trust):
-        shown = _replay(_best(trained).path) if replay and trained else None
+        shown = _video(_best(trained).path) if replay and trained else None
     # A path that is not UTF-8 holds characters that cannot be encoded.
     return write_output(file, page(records, shown).encode(errors="backslashreplace"))
 
@@ -52,12 +52,12 @@ def _best(runs: list[RunRecord]) -> RunRecord:
     return max(alike, key=score)
 
 
-def _replay(run: Path) -> Replay:
+def _video(run: Path) -> Video:
     try:
         if render.ending_for(run, {}) == ".txt":
-            return Replay(run, text=render.transcript(run, TRANSCRIPTS, "last", {}))
-        return Replay(run, gif=render.gif(run, REPLAY, "last", {}))
+            return Video(run, text=render.transcript(run, TRANSCRIPTS, "last", {}))
+        return Video(run, gif=render.gif(run, VIDEO_LENGTH, "last", {}))
     except SurefootError as error:  # A broken env is just when the report is wanted.
         excuse = f"{error}\nA report takes no settings; `surefoot render` does."
         logging.getLogger("surefoot").warning("The report has no replay: %s", excuse)
-        return Replay(run, excuse=excuse)
+        return Video(run, excuse=excuse)

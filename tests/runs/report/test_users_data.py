@@ -5,7 +5,7 @@ import json
 import pytest
 
 from surefoot.guard.incidents import Incident, IncidentLog
-from surefoot.runs.report.page import MAX_CHARTS, Replay, page
+from surefoot.runs.report.page import MAX_CHARTS, Video, page
 from surefoot.runs.report.reading import read_run
 
 
@@ -28,7 +28,7 @@ def test_no_secret_is_shown_in_settings_labels_errors_incidents_or_the_video(tmp
         evidence = {"info": {"token": "hush-info"}, "traceback": [said]}
         incident = Incident("bad-reward", said, path=[said], source="f(token='hush-code')", evidence=evidence)
         IncidentLog(runs[-1]).record(incident)
-    html = page([read_run(run) for run in runs], Replay(runs[0], excuse="no login with hush-a"))
+    html = page([read_run(run) for run in runs], Video(runs[0], excuse="no login with hush-a"))
     assert "hush" not in html
     assert all(kept in html for kept in ("db://b:***@host", "${env:SIM_LOGIN}", "512", "refused *** and ***"))
 

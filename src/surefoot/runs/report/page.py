@@ -34,7 +34,7 @@ _SCORES, _THE_RUN = "Scores", "The run"
 
 
 @dataclass
-class Replay:
+class Video:
     """Of one run: a GIF, a transcript, or the reason why there is neither."""
 
     run: Path
@@ -134,7 +134,7 @@ def _filters() -> dict[str, Any]:
     }
 
 
-def page(records: list[RunRecord], video: Replay | None) -> str:
+def page(records: list[RunRecord], video: Video | None) -> str:
     named, runs = comparing.names(records), [run for run in records if run.trained]
     variants, findings = comparing.variants(runs, named), [(run, each) for run in records for each in run.findings]
     marks = list(_marks(runs, findings, named))[:MAX_MARKS]
