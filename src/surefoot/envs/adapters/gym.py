@@ -88,8 +88,9 @@ class GymEnvs(BatchEnv):
     def _require_same_spaces(self, index: int) -> None:
         seen, acted = self._fittings[index].observation_space, self.envs[index].action_space
         found = [*differences("observation", self.agent.observation_space, seen, any_bounds=True)]
-        for difference in (*found, *differences("action", self.agent.action_space, acted)):
-            raise UsageError(f"Copy {index} of the env has other spaces than the first: {difference}.")
+        found += differences("action", self.agent.action_space, acted)
+        if found:
+            raise UsageError(f"Copy {index} of the env has other spaces than the first: {found[0]}.")
 
     def _write(self, index: int, observation: Any, final: bool) -> None:
         if self._is_plain(observation):

@@ -199,8 +199,9 @@ class GymVectorEnv(BatchEnv):
             raise Malformed(f"the reward has shape {rewards.shape}, and should have {acted.shape}")
         rewards = np.where(acted, rewards, 0.0)
         self._intake.in_reset = False
-        for index in (np.abs(rewards) > LARGEST).nonzero()[0].tolist() if rewards.itemsize > 4 else ():
-            rewards[index] = self._intake.reward(index, rewards[index])
+        if rewards.itemsize > 4:
+            for index in np.flatnonzero(np.abs(rewards) > LARGEST).tolist():
+                rewards[index] = self._intake.reward(index, rewards[index])
         self.agent.reward[:, 0] = rewards
 
     def _end(self, index: int, info: dict[Any, Any], same_step: bool) -> None:

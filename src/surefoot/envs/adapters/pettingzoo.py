@@ -164,10 +164,9 @@ class PettingZooEnvs(BatchEnv):
             intake, env = self._agents[agent][0], self.envs[index]
             seen, acted = env.observation_space(agent), env.action_space(agent)
             found = [*differences("observation", intake.group.observation_space, seen, any_bounds=True)]
-            for difference in (*found, *differences("action", intake.group.action_space, acted)):
-                raise UsageError(
-                    f"{agent} has other spaces in copy {index} of the env than in the first: {difference}."
-                )
+            found += differences("action", intake.group.action_space, acted)
+            if found:
+                raise UsageError(f"{agent} has other spaces in copy {index} of the env than in the first: {found[0]}.")
             self._masks[index][agent] = intake.mask_reader(seen, acted)
         return self._masks[index][agent]
 

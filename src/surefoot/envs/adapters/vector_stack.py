@@ -56,13 +56,15 @@ class VectorStack:
 
     def _ask(self, *question: Any) -> Any:
         answers = self._inner.call(ASK, *question)
-        for refusal in (answer for answer in answers if isinstance(answer, UsageError)):
-            raise refusal
+        for answer in answers:
+            if isinstance(answer, UsageError):
+                raise answer
         return answers
 
     def _watch_sub_envs(self) -> list[Traits]:
-        for env in self._inner.envs if isinstance(self._inner, SyncVectorEnv) else ():
-            watched(env)
+        if isinstance(self._inner, SyncVectorEnv):
+            for env in self._inner.envs:
+                watched(env)
         self._is_watched = all(self._have(ASK))
         if self._is_watched:
             if "step" not in vars(self._inner):

@@ -203,8 +203,9 @@ class EnvWorkers(BatchEnv):
             raise UsageError("The env has other agents in one worker than in another.")
         for ours, theirs in zip(self.groups, hello.groups, strict=True):
             found = [*differences("observation", ours.observation_space, theirs.observation_space, any_bounds=True)]
-            for difference in (*found, *differences("action", ours.action_space, theirs.action_space)):
-                raise UsageError(f"The env has other spaces in one worker than in another: {difference}.")
+            found += differences("action", ours.action_space, theirs.action_space)
+            if found:
+                raise UsageError(f"The env has other spaces in one worker than in another: {found[0]}.")
 
     def _fail(self, share: slice, message: str, starting: Array) -> None:
         """`starting` [N] says which envs are between episodes."""

@@ -93,8 +93,9 @@ class Intake:
         if bits := group.action_layout.bits:
             may_set, may_clear = allowed[-2 * bits : -bits], allowed[-bits:]
             group.forces_bits |= not may_clear.all()
-            for bit in np.flatnonzero(~may_set & ~may_clear)[:1]:
-                self.fail(index, "empty-action-mask", f"The action mask allowed neither value of bit {bit}")
+            stuck = np.flatnonzero(~may_set & ~may_clear)
+            if stuck.size:
+                self.fail(index, "empty-action-mask", f"The action mask allowed neither value of bit {stuck[0]}")
 
     def reward(self, index: int, reward: Any) -> float:
         number = as_number(reward, "the reward")
