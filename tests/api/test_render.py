@@ -86,18 +86,18 @@ def test_every_preset_is_covered():
 def test_a_preset_gives_a_moving_picture_of_its_players(preset, tmp_path):
     options, colours = SHORT[preset]
     run = start(preset, tmp_path, env=options, algorithm={"minibatches": 1})
-    film = frames(surefoot.render(run, tmp_path / "new" / "film.gif", episodes=2, eval={"greedy": False}))
-    assert [duration for _, duration in film].count(1000) == 2
-    assert all(area(film[-1][0][40:], colour) > 10 for colour in colours)
-    assert not np.array_equal(film[0][0][40:], film[-1][0][40:])
+    video = frames(surefoot.render(run, tmp_path / "new" / "video.gif", episodes=2, eval={"greedy": False}))
+    assert [duration for _, duration in video].count(1000) == 2
+    assert all(area(video[-1][0][40:], colour) > 10 for colour in colours)
+    assert not np.array_equal(video[0][0][40:], video[-1][0][40:])
 
 
 def test_go_is_shown_from_the_empty_board_to_the_end(tmp_path):
     run = start("go5", tmp_path, **games.SMALL)
-    film = frames(surefoot.render(run, tmp_path / "go.gif", episodes=1, opponent="random"))
-    black = [area(picture[40:, 16:-16][:-16], STONES[1]) for picture, _ in film]
+    video = frames(surefoot.render(run, tmp_path / "go.gif", episodes=1, opponent="random"))
+    black = [area(picture[40:, 16:-16][:-16], STONES[1]) for picture, _ in video]
     assert black[0] == 0 < black[1] == pytest.approx(black[2], rel=0.1)
-    assert area(film[-1][0][:40], GOLD) > 0 == area(film[-3][0][:40], GOLD)  # The result.
+    assert area(video[-1][0][:40], GOLD) > 0 == area(video[-3][0][:40], GOLD)  # The result.
     with pytest.raises(UsageError, match="random, self or a run"):
         surefoot.render(run, tmp_path / "go.gif", opponent="scripted")
 
@@ -149,14 +149,14 @@ def test_envs_that_draw_with_pygame_need_no_display(source, tmp_path, monkeypatc
     pytest.importorskip("mpe2")
     monkeypatch.delenv("DISPLAY", raising=False)
     run, before = start(source, tmp_path), dict(os.environ)
-    film = frames(surefoot.render(run, tmp_path / "film.gif", episodes=1, eval={"max_steps": 6}))
-    assert not np.array_equal(film[0][0], film[-1][0])
+    video = frames(surefoot.render(run, tmp_path / "video.gif", episodes=1, eval={"max_steps": 6}))
+    assert not np.array_equal(video[0][0], video[-1][0])
     assert not {"SDL_VIDEODRIVER", "MUJOCO_GL"} & (os.environ.keys() - before)
 
 
 def test_an_env_that_renders_only_text_is_typeset(tmp_path):
-    film = frames(surefoot.render(start(Typed, tmp_path), tmp_path / "text.gif", episodes=1))
-    marked = [area(picture, GOLD) for picture, _ in film[:4]]
+    video = frames(surefoot.render(start(Typed, tmp_path), tmp_path / "text.gif", episodes=1))
+    marked = [area(picture, GOLD) for picture, _ in video[:4]]
     assert marked == pytest.approx(np.arange(4) * marked[1], rel=0.01)
     assert marked[1] > 0
     assert typeset("x" * 10_000).shape == typeset("x" * 160).shape

@@ -11,7 +11,7 @@ import yaml
 import surefoot
 from surefoot.envs.unity import link
 from surefoot.methods.choice import configure
-from surefoot.updates import guard
+from surefoot.methods.on_policy.recovery import Recovery
 
 REPORTS_FILE = Path(__file__).parents[3] / "shared/data/mlagents/soccer-twos.yaml"
 SUREFOOT = f"{sysconfig.get_path('scripts')}/surefoot"
@@ -105,7 +105,7 @@ def test_every_learning_key_is_mapped(write):
 
 def test_time_horizon_is_where_returns_bootstrap(write, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(guard.Recovery, "learn", lambda _, batch, *rest: seen.append(batch.fields))
+    monkeypatch.setattr(Recovery, "learn", lambda _, batch, *rest: seen.append(batch.fields))
     behavior = {"time_horizon": 2, "max_steps": 64, "hyperparameters": SMALL["hyperparameters"] | {"lambd": 1}}
     surefoot.train(write(behavior=behavior), tmp_path / "run", quiet=True)
     returns, value = (seen[0][name].view(4, 8, 2) for name in ("returns", "value"))

@@ -56,7 +56,9 @@ def refuse_unused(config: Config, method: Method) -> None:
     """Refuse a setting that only other methods read."""
     if config.algorithm.name not in method.algorithms:
         known = " or ".join(method.algorithms)
-        raise UsageError(f"algorithm.name={config.algorithm.name} cannot play {config.source}. Use {known}.")
+        raise UsageError(
+            f"algorithm.name={config.algorithm.name}: {config.source} is {_WORDS[method.plays]}. Use {known}."
+        )
     defaults = Config(source=config.source)
     for other in METHODS:
         for key in (key for key in other.keys if key not in method.keys):

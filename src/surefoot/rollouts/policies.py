@@ -137,7 +137,8 @@ def build_policies(
         group.order_keys(shared.observation_space, shared.action_space)
         if isinstance(group, AdaptedGroup) and group.rewards_scaled:
             config.algorithm = config.algorithm.model_copy(update={"normalize_rewards": True})
-    for name in config.policies.keys() - specs.keys():
+    if unknown := config.policies.keys() - specs.keys():
+        name = min(unknown)
         raise UsageError(
             f"policies.{name}: there is no such policy.{did_you_mean(name, specs)} This env has: {', '.join(specs)}."
         )

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from surefoot.config.references import describe_exception
+from surefoot.config.references import USER_ERRORS, describe_exception
 from surefoot.config.schema import Config
 from surefoot.envs.batch import Array, BatchEnv
 from surefoot.envs.canvas import typeset
@@ -94,7 +94,7 @@ def _pictures(draw: Callable[[], Any]) -> list[np.ndarray]:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"The env needs a package to draw itself: {error}") from error
-    except Exception as error:
+    except USER_ERRORS as error:
         raise EnvError(f"render() raised {describe_exception(error)}") from error
     pictures = [typeset(drawn)] if isinstance(drawn, str) else drawn if isinstance(drawn, list) and drawn else [drawn]
     for each in pictures:

@@ -11,6 +11,7 @@ from surefoot.config import modules, options, paths, references, variables
 from surefoot.config.fields import validate
 from surefoot.config.schema import Config
 from surefoot.envs.adapters.foreign import MAX_PYTHON_ENVS, Recipe
+from surefoot.envs.adapters.lifetimes import finish
 from surefoot.envs.batch import BatchEnv, Setup
 from surefoot.envs.game import Game, require_usable
 from surefoot.errors import UsageError, import_extra
@@ -48,7 +49,7 @@ class World:
 
     def close(self) -> None:
         if hasattr(self.made, "close"):
-            self.take().close()
+            finish(self.take().close)
 
 
 def look_at(config: Config) -> World:

@@ -64,8 +64,9 @@ def default_threads(processes: int, env_workers: int = 0) -> int:
 
 def _file_layers(path: Path, above: layers.Layer, seen: tuple[Path, ...]) -> list[layers.Layer]:
     """The layers of a settings file, whose `source` may be another such file."""
-    for file in (each for each in (path, path.resolve()) if stored.is_stored(each)):
-        return [stored.read_settings(file).vetted(above)]
+    for file in (path, path.resolve()):
+        if stored.is_stored(file):
+            return [stored.read_settings(file).vetted(above)]
     if (path := path.resolve()) in seen:
         raise UsageError(f"{path} is its own source.")
     values = read_yaml(path)

@@ -45,7 +45,7 @@ def league_of(names, **settings):
 
 
 def games(*winners):
-    return SimpleNamespace(winner=np.array(winners, int), cut=np.zeros(len(winners), bool))
+    return SimpleNamespace(winner=np.array(winners, int), faulty=np.zeros(len(winners), bool))
 
 
 def mark(policy, value=None):
@@ -148,7 +148,7 @@ def in_an_opponent(trainer):
     league = trainer.league
     league.pools["player"].append(copy.deepcopy(league.pools["player"][0]))
     league.pools["player"][-1]["weights"]["head.weight"][:] = 3e38
-    league._seat("player", league.pools["player"][-1])
+    league._install("player", league.pools["player"][-1])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from surefoot.config.references import USER_ERRORS
 from surefoot.config.schema import Config
 from surefoot.envs.game import STAY, Game, calling, describe, flaws, raised, random_opening, try_advance
 from surefoot.errors import EnvError
@@ -69,7 +70,7 @@ class SelfPlayActor:
         for _ in range(MAX_OPENINGS - 1):
             try:
                 return self._open()
-            except Exception as error:
+            except USER_ERRORS as error:
                 cause, text = raised(error)
                 message = f"{type(self._game).__name__}.{text}, in an opening."
                 self._false_starts.append(Incident(cause, message, action="Began another game and went on."))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from surefoot.algorithms.alphazero import value_targets
 from surefoot.config.games import SelfPlay
+from surefoot.config.references import USER_ERRORS
 from surefoot.envs.game import STAY, Game, blank_positions, permutations, plane_shape, raised, try_advance
 from surefoot.guard.incidents import Incident
 from surefoot.methods.alphazero.records import Record, pack, unpack
@@ -151,7 +152,7 @@ class ReplayBuffer:
                 owners = None if record.resigned else self._game.ownership(positions.states[row])
                 margin = None if record.resigned else self._game.margin(positions.states[row])
                 ownership = sides[:, None] * (0 if owners is None else np.reshape(owners, planes[0, 0].size))
-            except Exception as error:
+            except USER_ERRORS as error:
                 cause, text = raised(error)
                 yield cause, f"an ending in which {text}"
                 continue

@@ -17,7 +17,8 @@ GAMES_AT_A_TIME, TRIES_FOR_A_NEW_OPENING = 256, 20
 
 
 def _require_sound(game: Game, found: dict[int, tuple[str, str]]) -> None:
-    for cause, text in found.values():
+    if found:
+        cause, text = next(iter(found.values()))
         message = f"{cause}: {type(game).__name__}.{text}, in a match."
         raise EnvError(message) if cause == ENV_ERROR else NumericalFault(message, cause)
 

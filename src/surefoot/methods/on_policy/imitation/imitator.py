@@ -37,7 +37,7 @@ def _held_out(episode: np.ndarray, share: float, seed: int) -> np.ndarray:
 
 
 def _sequences(rows: np.ndarray, episode: np.ndarray, length: int) -> np.ndarray:
-    """[L, U] `rows` in runs of up to `length` within one episode. -1 fills the rest of a shorter run."""
+    """[L, S] `rows` in runs of up to `length` within one episode. -1 fills the rest of a shorter run."""
     starts = np.diff(episode[rows], prepend=episode[rows[0]] - 1) != 0
     place = (np.arange(len(rows)) - np.flatnonzero(starts)[starts.cumsum() - 1]) % length
     sequence = (place == 0).cumsum() - 1
