@@ -54,7 +54,7 @@ def _options(
     if version:
         print(__version__)
         raise typer.Exit
-    # The variable is read once, when torch is imported. After that, training/spinning.py has another way.
+    # The variable is read once, when torch is imported. After that, runtime/spinning.py has another way.
     if context.invoked_subcommand != "watch" and "OMP_WAIT_POLICY" not in os.environ and "torch" not in sys.modules:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))
 
