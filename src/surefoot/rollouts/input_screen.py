@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surefoot.envs.kernels.launcher import kernel
 from surefoot.envs.spaces import VECTOR
 from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND, Normaliser
@@ -36,6 +37,30 @@ def _first_moments(rows: Tensor) -> tuple[Tensor, Tensor]:
     typical = distances.masked_fill(distances == 0, torch.nan).nanmedian(0).values
     deviation = torch.where((distances > 0).sum(0) >= QUORUM, 1.5 * typical, 0.0)  # A normal's is 1.48 medians.
     return centre.to(rows.device), deviation.to(rows.device)
+
+
+@kernel
+def _add_far_squares(
+    rows: np.ndarray, acting: np.ndarray, centre: np.ndarray, reach: np.ndarray, sums: np.ndarray
+) -> None:
+    for row in range(len(rows)):
+        if acting[row]:
+            for i in range(rows.shape[1]):
+                distance = abs(rows[row, i] - centre[i])
+                sums[i] += distance * distance if distance > reach[i] else np.float32(0)
+
+
+def _widening(rows: Tensor, acting: Tensor, centre: Tensor, reach: Tensor) -> Tensor:
+    """[D] the sum of the squared distances from `centre` that are beyond `reach`, over the `rows` [B, D] that act.
+
+    In float32 a square may overflow, which only confirms the suspicion.
+    """
+    if rows.is_cpu:  # torch would take several passes, and a twentieth of Tag's time.
+        sums = torch.zeros_like(centre)
+        _add_far_squares(*(tensor.numpy() for tensor in (rows, acting, centre, reach, sums)))
+        return sums
+    distances = (rows - centre).abs_()
+    return distances.masked_fill_(~((distances > reach) & acting[:, None]), 0).square_().sum(0)
 
 
 class InputScreen:
@@ -82,15 +107,10 @@ class InputScreen:
             centre, deviation = _first_moments(rows[acting.flatten()])
         else:
             return None
-        reach = OBSERVATION_BOUND * deviation
-        columns = ((rows.amax(0) > centre + reach) | (rows.amin(0) < centre - reach)).nonzero()[:, 0]
-        if not len(columns):
+        widening = _widening(rows, acting.flatten(), centre, OBSERVATION_BOUND * deviation)
+        if not widening.any():
             return None
-        # In float32 a square may overflow, which only confirms the suspicion.
-        distances = rows[:, columns].sub_(centre[columns]).abs_()
-        far = (distances > reach[columns]) & acting.reshape(-1, 1)
-        widening = distances.masked_fill_(~far, 0).square_().sum(0)
-        harmful = columns[widening > HARMLESS_WIDENING * (count + len(rows)) * deviation[columns].square()]
+        harmful = (widening > HARMLESS_WIDENING * (count + len(rows)) * deviation.square()).nonzero()[:, 0]
         withheld = np.zeros(acting.shape, bool)
         for i in harmful.tolist():
             values = on_host(steps[..., i])
