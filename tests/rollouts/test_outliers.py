@@ -9,7 +9,7 @@ import pytest
 import surefoot
 from surefoot.rollouts.levels import Level
 from surefoot.runs.checkpoints import find_checkpoint
-from tests.toys import causes, incidents, metrics
+from tests.toys import Counter, causes, incidents, metrics
 
 SHORT = {"num_envs": 8, "rollout_steps": 32, "network.hidden": [16], "quiet": True}
 UPDATE = 256
@@ -220,3 +220,18 @@ def test_a_prize_is_trusted_in_an_env_that_never_ends(tmp_path):
 
     run = surefoot.train(make, tmp_path, steps=12 * UPDATE, **SHORT | {"num_envs": 1, "rollout_steps": UPDATE})
     assert ["agent/bounded_rewards" in row for row in metrics(run)][::11] == [True, False]
+
+
+def test_one_long_episode_of_usual_rewards_is_no_outlier(tmp_path):
+    plain = surefoot.train(Counter, tmp_path / "plain", steps=UPDATE, env={"length": 10}, **SHORT)
+    result = surefoot.evaluate(plain, episodes=1, env={"length": 45})
+    assert (result["return"], result["outlying_episodes"]) == (sum(range(46)), 0)
+
+
+def test_a_spike_below_a_clipping_wrapper_does_not_reach_the_scores(tmp_path):
+    clock = itertools.count(1)
+    run = surefoot.train(
+        lambda: gym.wrappers.ClipReward(Sign(spike(300, 1e9), clock), -1, 1), tmp_path, steps=3 * UPDATE, **SHORT
+    )
+    assert (run.summary["outlying_episodes"], causes(run)) == (1, ["huge-value"])
+    assert max(row["return"] for row in metrics(run)) <= 20

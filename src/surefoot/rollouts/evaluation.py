@@ -91,7 +91,7 @@ class Evaluator:
         self._transcripts: dict[int, str] = {}
         self._start = trees.clone(self._collector.state_dict())
         self._curriculum = Curriculum(config, env, group)
-        self._scoreboard = Scoreboard(config.guard, report)
+        self._scoreboard = Scoreboard(env, config.guard, report)
 
     def __call__(self, training: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`training` is the trainer's state, which says what lessons it has reached and what returns it has seen."""

@@ -50,8 +50,10 @@ class RewardScreen:
             return Outliers()
         found = Outliers(reward_bound=bound, counts={"bounded_rewards": int((np.abs(rewards) > bound).sum())})
         unit = max(level.size, 1.0)
-        if peak > HUGE * unit:
-            self._marked += np.unique(course.episode[sizes > HUGE * unit]).tolist()
+        episodes, index = np.unique(course.episode[sizes > bound], return_inverse=True)
+        is_huge = np.bincount(index, sizes[sizes > bound]) > HUGE * unit
+        if is_huge.any():
+            self._marked += episodes[is_huge].tolist()
             huge = (sizes > bound) & np.isin(course.episode, self._marked)
             self._huge = huge if self._huge is None else self._huge | huge
             blown_up = running_away(sizes, bound, course) | (bool(level.size) & (sizes > ABSURD * unit))

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from surefoot.config.guard import Guard
-from surefoot.envs.batch import DRAW
+from surefoot.envs.batch import DRAW, BatchEnv
 from surefoot.guard.incidents import Incident
 from surefoot.rollouts.episodes import SUCCESS_METRICS, Episodes
-from surefoot.rollouts.levels import ABSURD, MARGIN, QUORUM, Level
+from surefoot.rollouts.levels import HUGE, MARGIN, QUORUM, Level
 from surefoot.runtime.faults import Listener
 
 RECENT_EPISODES = 100
-HARMLESS_RETURN = 100.0
 MAJORITY_OF = 9
 """Absurd returns are the task's own if most of so many episodes in a row have one."""
 
@@ -29,15 +28,17 @@ class Scorer:
     recent: list[float] = field(default_factory=list)
     """Of the latest whole episodes, as the env gave them."""
     episodes: int = 0
+    is_doubted: bool = False
+    """Whether the returns are made of rewards that no screen has seen, such as those below a clipping wrapper."""
 
     @property
     def ceiling(self) -> float:
         """A larger return is an outlier, until more episodes have had one like it."""
-        if self.episodes < QUORUM:
-            return ABSURD * HARMLESS_RETURN
+        if not self.is_doubted or self.episodes < QUORUM:
+            return np.inf
         # The first episodes may differ too widely to agree on a level.
         usual = self.level.size or float(np.median(np.abs(self.recent or [0.0])))
-        return max(MARGIN * usual, HARMLESS_RETURN)
+        return HUGE * max(usual, 1.0)
 
     def is_beyond(self, returns: np.ndarray, faulty: np.ndarray) -> np.ndarray:
         """Hear the returns of the episodes that are not `faulty`, and tell which of them are outliers."""
@@ -73,8 +74,8 @@ class Scorer:
 class Scoreboard:
     """A `Scorer` for each group."""
 
-    def __init__(self, settings: Guard, report: Listener) -> None:
-        self._settings, self._report = settings, report
+    def __init__(self, env: BatchEnv, settings: Guard, report: Listener) -> None:
+        self._env, self._settings, self._report = env, settings, report
         self._scorers: dict[str, Scorer] = defaultdict(Scorer)
 
     def score(self, episodes: Episodes) -> None:
@@ -82,6 +83,7 @@ class Scoreboard:
         if not self._settings.enabled or not len(episodes):
             return
         for group, returns in episodes.returns.items():
+            self._scorers[group].is_doubted = self._env.score is not None
             beyond = self._scorers[group].is_beyond(returns, episodes.faulty)
             episodes.outlying = episodes.outlying | beyond
             for value in returns[beyond].tolist():

@@ -82,7 +82,7 @@ def test_a_cut_episode_raises_no_score(tmp_path):
     ],
 )
 def test_a_cut_episode_counts_as_the_worst_whole_one(returns, cut, is_priced, scores):
-    scorer, returns, cut = Scorer(), np.array(returns, float), np.array(cut, bool)
+    scorer, returns, cut = Scorer(is_doubted=True), np.array(returns, float), np.array(cut, bool)
     assert not scorer.is_beyond(returns, cut).any()
     np.testing.assert_array_equal(scorer.judge(returns, cut, cut & is_priced), scores)
 

@@ -102,7 +102,7 @@ class OnPolicy:
             torch.set_num_threads(1)
 
         self._recent = FaultRate()
-        self._scoreboard = Scoreboard(config.guard, reporter)
+        self._scoreboard = Scoreboard(env, config.guard, reporter)
         log = self.collector.log
         self._screens = {each.name: InputScreen(each.name, learning[each.policy], log, reporter) for each in groups}
         self.evaluate: Callable[[], dict[str, Any]] | None = None
