@@ -227,3 +227,25 @@ def test_the_command(words, status, said, tmp_path, command):
     assert code == status
     assert said in (errors if status else output)
     assert len(list(tmp_path.iterdir())) == (1 if status else 2)
+
+
+class Canvas(Counter):
+    metadata = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.picture = np.zeros((8, 8, 3), np.uint8) if render_mode else None
+
+    def render(self):
+        return self.picture
+
+
+class Plain(Canvas):
+    def __init__(self):
+        super().__init__("rgb_array")
+
+
+@pytest.mark.parametrize("kind", [Canvas, Plain])
+def test_a_function_that_hands_its_keywords_on_gets_render_mode_if_its_env_takes_it(kind, tmp_path):
+    run = surefoot.train(lambda **options: kind(**options), tmp_path / "run", steps=1, num_envs=1, quiet=True)
+    assert surefoot.render(run, tmp_path / "a.gif", episodes=1).read_bytes().startswith(b"GIF")

@@ -155,7 +155,9 @@ def test_a_healthy_run_is_the_same_with_and_without_the_guard(tmp_path):
         ([500, 600], False, 1),
         ([500, 600, 900], False, 500),
         ([50, 5e3, 5e5], False, 1),
-        ([1e9] * 5, False, 1),
+        ([1e9] * 9, False, 1),
+        ([1e9] * 10, False, 1e9),
+        ([1e20] * 20, False, 1),
         ([1e9] * 3, True, 1e9),
     ],
 )
@@ -235,3 +237,24 @@ def test_a_spike_below_a_clipping_wrapper_does_not_reach_the_scores(tmp_path):
     )
     assert (run.summary["outlying_episodes"], causes(run)) == (1, ["huge-value"])
     assert max(row["return"] for row in metrics(run)) <= 20
+
+
+def test_a_prize_of_a_thousand_is_scored_from_the_first_time_and_is_no_incident(tmp_path):
+    run = train(tmp_path, lambda env, step, seen, reward: (seen, 1000.0 if step == 9 else -0.01), updates=1)
+    assert (run.summary["return"], incidents(run)) == (pytest.approx(1000.01 / 8 - 0.2), [])
+
+
+def test_a_cost_of_a_billion_that_keeps_coming_is_real(tmp_path):
+    def crash(env, step, observation, reward):
+        return observation, -1e9 if env.time == 20 and env.np_random.random() < 0.3 else -1.0
+
+    result = surefoot.evaluate(train(tmp_path, crash))
+    assert (result["return"], result["outlying_episodes"]) == (pytest.approx(-3e8, rel=0.4), 0)
+
+
+def test_one_lucky_episode_does_not_decide_the_best_evaluation(tmp_path):
+    def luck(env, step, observation, reward):
+        return observation, 4000.0 if step == UPDATE + 9 else 0.001
+
+    run = train(tmp_path, luck, updates=1, eval={"every_steps": UPDATE, "episodes": 8})
+    assert (run.summary["eval"]["return"] > 400, find_checkpoint(run).record["score"] < 0.1) == (True, True)

@@ -4,6 +4,8 @@ import gymnasium as gym
 import pytest
 
 import surefoot
+from surefoot.methods.on_policy.trainer import OnPolicy
+from surefoot.rollouts.episodes import EpisodeLog
 from surefoot.runs.checkpoints import find_checkpoint
 from tests.toys import Counter
 
@@ -32,3 +34,17 @@ def test_init_from_takes_no_reward_scale(tmp_path):
     first = surefoot.train(paying, tmp_path / "first", steps=UPDATE, env={"factor": 1000}, **SHORT)
     run = surefoot.train(paying, tmp_path / "run", steps=UPDATE, env={"factor": 1}, init_from=first.path, **SHORT)
     assert reward_scale(run) == pytest.approx(reward_scale(first) / 1000)
+
+
+def test_the_first_releases_scores_in_clipped_rewards_do_not_decide_the_best(tmp_path, monkeypatch):
+    def clipped():
+        return gym.wrappers.ClipReward(paying(-10), -1, 1)
+
+    state_dict = OnPolicy.state_dict
+    with monkeypatch.context() as patch:
+        patch.setattr(EpisodeLog, "_in_own_reward", lambda log, episodes, scores: episodes)
+        older = lambda *given: {k: v for k, v in state_dict(*given).items() if k not in ("scores", "screens")}  # noqa: E731
+        patch.setattr(OnPolicy, "state_dict", older)
+        assert surefoot.train(clipped, tmp_path, steps=UPDATE, **SHORT).summary["return"] == -3
+    run = surefoot.resume(tmp_path, steps=2 * UPDATE, quiet=True)
+    assert find_checkpoint(run, "best").record["score"] == -60

@@ -23,7 +23,7 @@ CAUSES: dict[str, Cause] = {
     ),
     "huge-value": Cause(
         "The environment gave a finite number far beyond its usual ones, as a simulator does on its way to infinity.",
-        "It is 100 times the usual size or more, and too few episodes have had one like it.",
+        "It is over 5,000 and 100 times the usual size, and too few episodes have had one like it.",
         "If the value is real, do nothing. Otherwise shorten the simulator's time step, or end the episode sooner.",
     ),
     "env-error": Cause(

@@ -66,6 +66,11 @@ class RewardScaler(Moments):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__(1, dtype)
 
+    @property
+    def size(self) -> float:
+        """0 before the first update."""
+        return float((self.variance + self.mean.square()).sqrt()) if self.count else 0.0
+
     def forward(self, reward: Tensor) -> Tensor:
         # Before the first reward the size is 0. The deviation alone would also be 0 for a constant return.
         return reward * (self.variance + self.mean.square() + 1e-16).rsqrt().float()

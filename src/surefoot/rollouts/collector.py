@@ -72,7 +72,7 @@ class Collector:
             env, self.all_buffers, self.log, self.check, fault_reward=config.guard.fault_reward, report=self._tell
         )
         self.screen = RewardScreen(self.all_buffers, self.log, report)
-        self._screens = screens and config.guard.enabled
+        self.screens = screens and config.guard.enabled
         self._rollouts: dict[str, Rollout] = {}
         self._graphs: dict[Any, Graphed] = {}
         self._fused: dict[tuple[GroupBuffers, Actor], FusedPlay | None] = {}
@@ -124,7 +124,7 @@ class Collector:
         rollouts = [self._rollouts[buffers.group.name] for buffers in learning]
         agent_steps = sum(int(buffers.outcomes.acting[:-1].sum()) for buffers in learning)
         steps = int(self.log.stepped().sum())
-        episodes, outliers = self.screen.close_rollout() if self._screens else (self.log.close_rollout(), {})
+        episodes, outliers = self.screen.close_rollout() if self.screens else (self.log.close_rollout(), {})
         for rollout in rollouts:
             rollout.outliers = outliers.get(rollout.buffers.group.name) or Outliers()
         return Experience(

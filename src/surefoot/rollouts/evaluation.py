@@ -21,7 +21,7 @@ from surefoot.rollouts.episodes import Episodes
 from surefoot.rollouts.policies import load_policy
 from surefoot.rollouts.rows import apart
 from surefoot.rollouts.sampler import BadOutputs
-from surefoot.rollouts.scores import Scoreboard
+from surefoot.rollouts.scores import Scoreboard, steady_mean
 from surefoot.runs import trees
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.runtime.devices import borrowed_torch
@@ -86,7 +86,7 @@ class Evaluator:
         self._config, self._env, self._group = config, env, group
         self._team = next(each.team for each in env.groups if each.name == group)
         self._lineup = against_opponent(env, policy_map, self._team, config)
-        self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report, screens=True)
+        self._collector = Collector(env, self._lineup, config, STEPS_AT_A_TIME, report)
         self._told = env.keep_transcripts() if config.eval.transcripts else []
         self._transcripts: dict[int, str] = {}
         self._start = trees.clone(self._collector.state_dict())
@@ -96,6 +96,8 @@ class Evaluator:
     def __call__(self, training: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`training` is the trainer's state, which says what lessons it has reached and what returns it has seen."""
         training = training or {}
+        # The first release did not note which rewards it had seen, so all of a policy from there are taken as real.
+        self._collector.screens = self._config.guard.enabled and "screens" in training
         self._collector.screen.load_state_dict(training.get("screens", {}).get("rewards", {}))
         seed = derive_seed(self._config.seed, "evaluation actions")
         with borrowed_torch(self._collector.device, seed), borrowed_generators(seed):
@@ -156,6 +158,7 @@ class Evaluator:
         return {
             "episodes": len(episodes),
             **{name: float(scores[name].mean()) if name in scores else None for name in ("return", "length")},
+            "steady_return": steady_mean(scores["return"].tolist()) if "return" in scores else None,
             "metrics": {name: float(values.mean()) for name, values in metrics.items()},
             "intervals": intervals | {name: interval(values, False) for name, values in scores.items()},
             "cut_episodes": int(episodes.cut.sum()),

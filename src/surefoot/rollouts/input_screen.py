@@ -15,7 +15,7 @@ from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND, Normaliser
 from surefoot.rollouts.buffers import Outliers, Rollout
 from surefoot.rollouts.episodes import EpisodeLog
-from surefoot.rollouts.levels import HUGE, MARGIN, QUORUM, Level, largest, on_host, tell
+from surefoot.rollouts.levels import MARGIN, QUORUM, Level, huge_beside, largest, on_host, tell
 from surefoot.runtime.faults import Listener
 
 HARMLESS_WIDENING = 0.25
@@ -136,7 +136,7 @@ class InputScreen:
             common = math.inf
         # Numbers near 1 need no share: a feature such as exp(-distance) says most in its rare large values.
         bound = max(bound, MARGIN * min(level.size, max(float(common), 1.0)))
-        if sizes.max() > max(bound, MARGIN * level.size, HUGE * max(deviation, 1.0)):
+        if sizes.max() > max(bound, MARGIN * level.size, huge_beside(deviation)):
             usual = f"{centre:.3g} ± {deviation:.3g}"
             tell(self._report, self._name, name, values, sizes, usual=usual, did="Kept it out of the normaliser.")
         return sizes > bound

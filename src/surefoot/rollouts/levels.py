@@ -14,10 +14,12 @@ MARGIN = 10.0
 """Numbers up to this many times a level count as being of that level."""
 QUORUM = 3
 """So many episodes must reach a level, at different times, before it is trusted."""
-HUGE = 100.0
-"""An outlier is an incident if it is this many times the usual size, and this large itself."""
-ABSURD = 1e7
-"""Beside a number this many times their size, the usual ones would vanish in a float32 sum."""
+HUGE, LEAST_HUGE = 100.0, 5000.0
+"""An outlier is an incident if it is that many times the usual size, and this large. Tasks often pay 1,000."""
+DOUBTFUL, DOUBTFUL_QUORUM = 1e7, 10
+"""Beside a number this many times their size, the usual ones vanish in a float32 sum. So it needs more episodes."""
+ABSURD = 1e15
+"""A doubtful number of this size is a simulator's on its way to infinity, unless most numbers are that large."""
 LONG_EPISODE = 1024
 """Each stretch of so many steps counts as an episode of its own, since some envs never end."""
 KEPT_CLAIMS = 32
@@ -30,6 +32,14 @@ class Course(NamedTuple):
     ended: np.ndarray  # [T, N]
     cut: np.ndarray  # [T, N] the step belongs to an episode that a fault ended within this rollout
     clock: int  # Steps of each env before this rollout.
+
+
+def huge_beside(usual: float) -> float:
+    return max(HUGE * usual, LEAST_HUGE)
+
+
+def absurd_beside(usual: float) -> float:
+    return max(DOUBTFUL * usual, ABSURD) if usual else np.inf
 
 
 def largest(steps: Tensor) -> float:
@@ -65,13 +75,17 @@ class Level:
 
     def hear(self, claims: dict[str, float], usual: float, are_common: bool) -> None:
         """Take in the largest size of some episodes. An absurd one counts only if most numbers are that large."""
-        most = np.inf if are_common or not usual else ABSURD * max(usual, 1.0)
+        most = np.inf if are_common else absurd_beside(usual)
         for episode, size in claims.items():
             if size < most:
                 self.claims[episode] = max(size, self.claims.get(episode, 0.0))
         sizes = sorted(self.claims.values(), reverse=True)
-        alike = (least for top, least in zip(sizes, sizes[QUORUM - 1 :], strict=False) if top <= MARGIN * least)
-        self.size = max(self.size, next(alike, 0.0))
+        doubtful = np.inf if are_common or not usual else DOUBTFUL * max(usual, 1.0)
+        for index, top in enumerate(sizes):
+            last = index + (DOUBTFUL_QUORUM if top >= doubtful else QUORUM) - 1
+            if last < len(sizes) and top <= MARGIN * sizes[last]:
+                self.size = max(self.size, sizes[last])
+                break
         self.claims = dict([claim for claim in self.claims.items() if claim[1] > self.size][-KEPT_CLAIMS:])
 
     def review(self, sizes: np.ndarray, bound: float, usual: float, course: Course) -> None:
@@ -111,7 +125,7 @@ def tell(
     incident = Incident(
         "huge-value",
         f"{'' if '[' in name else 'The '}{name} was {value:.3g} in env {env} of {group}, and is usually {usual}.",
-        action=f"{did} Such values are taken as they come once {QUORUM} episodes have had them.",
+        action=f"{did} A value that is real comes again, and is then taken as it comes.",
         evidence={"field": name, "value": value, "env": env, "group": group},
     )
     report(incident, f"huge-value {group} {name.partition('[')[0]}", t * sizes.shape[1])

@@ -10,7 +10,16 @@ import torch
 
 from surefoot.rollouts.buffers import GroupBuffers, Outliers
 from surefoot.rollouts.episodes import EpisodeLog, Episodes
-from surefoot.rollouts.levels import ABSURD, HUGE, MARGIN, Level, largest, on_host, running_away, tell
+from surefoot.rollouts.levels import (
+    MARGIN,
+    Level,
+    absurd_beside,
+    huge_beside,
+    largest,
+    on_host,
+    running_away,
+    tell,
+)
 from surefoot.runtime.faults import Listener
 
 
@@ -49,14 +58,13 @@ class RewardScreen:
         if peak <= bound:
             return Outliers()
         found = Outliers(reward_bound=bound, counts={"bounded_rewards": int((np.abs(rewards) > bound).sum())})
-        unit = max(level.size, 1.0)
         episodes, index = np.unique(course.episode[sizes > bound], return_inverse=True)
-        is_huge = np.bincount(index, sizes[sizes > bound]) > HUGE * unit
+        is_huge = np.bincount(index, sizes[sizes > bound]) > huge_beside(level.size)
         if is_huge.any():
             self._marked += episodes[is_huge].tolist()
             huge = (sizes > bound) & np.isin(course.episode, self._marked)
             self._huge = huge if self._huge is None else self._huge | huge
-            blown_up = running_away(sizes, bound, course) | (bool(level.size) & (sizes > ABSURD * unit))
+            blown_up = running_away(sizes, bound, course) | (sizes > absurd_beside(level.size))
             found.blow_ups = torch.as_tensor(blown_up, device=buffers.device) if blown_up.any() else None
             did = "Kept it out of the reward scale and the scores, and bounded it for the learner."
             tell(
@@ -69,6 +77,9 @@ class RewardScreen:
                 did=did,
             )
         return found
+
+    def trust(self, group: str, size: float) -> None:
+        self._levels[group].size = size
 
     def forget(self, envs: np.ndarray) -> None:
         """The episodes under way where `envs` [N] is true have been given up."""

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,18 @@ from surefoot.config.guard import Guard
 from surefoot.envs.batch import DRAW, BatchEnv
 from surefoot.guard.incidents import Incident
 from surefoot.rollouts.episodes import SUCCESS_METRICS, Episodes
-from surefoot.rollouts.levels import HUGE, MARGIN, QUORUM, Level
+from surefoot.rollouts.levels import MARGIN, QUORUM, Level, huge_beside
 from surefoot.runtime.faults import Listener
 
 RECENT_EPISODES = 100
 MAJORITY_OF = 9
 """Absurd returns are the task's own if most of so many episodes in a row have one."""
+
+
+def steady_mean(scores: list[float]) -> float:
+    """The mean, with no score above ten times what several others have reached: luck must not end a run."""
+    most = MARGIN * sorted(map(abs, scores), reverse=True)[:QUORUM][-1]
+    return fmean(min(score, most) for score in scores)
 
 
 @dataclass
@@ -38,7 +45,7 @@ class Scorer:
             return np.inf
         # The first episodes may differ too widely to agree on a level.
         usual = self.level.size or float(np.median(np.abs(self.recent or [0.0])))
-        return HUGE * max(usual, 1.0)
+        return huge_beside(usual)
 
     def is_beyond(self, returns: np.ndarray, faulty: np.ndarray) -> np.ndarray:
         """Hear the returns of the episodes that are not `faulty`, and tell which of them are outliers."""

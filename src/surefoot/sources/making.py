@@ -119,4 +119,4 @@ def make_env(
 
 
 def takes_render_mode(config: Config) -> bool:
-    return config.source not in tasks.presets() and _recipe(config).takes("render_mode")
+    return config.source not in tasks.presets() and _recipe(config).takes_render_mode()

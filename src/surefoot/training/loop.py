@@ -151,7 +151,8 @@ class Training:
         set_random_state(torch.device(self.config.device), self.state["random"])
         if exact and "generators" in self.state:
             set_generators_state(self.state["generators"])
-        if self.state["env"]["env"] != env_record(self.config)["env"]:
+        has_other_options = self.state["env"]["env"] != env_record(self.config)["env"]
+        if has_other_options or self.trainer.scores_differently(self.state["trainer"]):
             self.trainer.forget_scores()
             self.progress.forget_scores()
         restart = " Episodes under way restart, with new seeds and empty memory; all else goes on."

@@ -9,14 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from surefoot.config.schema import Config
-from surefoot.rollouts.levels import MARGIN, QUORUM
-from surefoot.rollouts.scores import RECENT_EPISODES
-
-
-def steady_mean(scores: list[float]) -> float:
-    """The mean, with no score above ten times what several others have reached: luck must not end a run."""
-    most = MARGIN * sorted(map(abs, scores), reverse=True)[:QUORUM][-1]
-    return fmean(min(score, most) for score in scores)
+from surefoot.rollouts.scores import RECENT_EPISODES, steady_mean
 
 
 @dataclass

@@ -78,7 +78,7 @@ class Recorder:
         """What `best` goes by."""
         progress = self._progress
         if self._config.eval.every_steps:
-            latest, key = progress.evaluation, "return"
+            latest, key = progress.evaluation, "return" if self._trainer.is_rated else "steady_return"
         elif self._trainer.is_rated:
             latest, key = progress.rating, "elo"
         else:

@@ -52,6 +52,9 @@ class Trainer(Protocol[P]):
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
         """Go on from a `state_dict` instead. Returns whether the episodes under way do too."""
 
+    def scores_differently(self, state: dict[str, Any]) -> bool:
+        """Whether the run that wrote this `state_dict` gave its returns in other units."""
+
     def forget_scores(self) -> None:
         """The env's options have changed, and with them perhaps the size of its rewards."""
 

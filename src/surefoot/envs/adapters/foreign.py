@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from surefoot.config.options import for_env
 from surefoot.envs.adapters.gym import GymEnvs
 from surefoot.envs.adapters.gym_vector import GymVectorEnv
 from surefoot.envs.adapters.hints import for_other_api, for_unknown_id
-from surefoot.envs.adapters.lifetimes import next_seed, seed_process
+from surefoot.envs.adapters.lifetimes import finish, next_seed, seed_process
 from surefoot.envs.adapters.own import Supervision
 from surefoot.envs.adapters.sub_envs import watching_async_envs
 from surefoot.envs.batch import BatchEnv, Setup
@@ -35,6 +35,10 @@ def _wrapper(entry: Any) -> Callable[[Any], Any]:
         module, _, name = name.rpartition(".")
         name = f"{module or 'gymnasium.wrappers'}:{name}"
     return functools.partial(references.resolve(name, "env.wrappers"), **arguments or {})
+
+
+def _takes_any(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def _is_parallel_env(env: Any) -> bool:
@@ -66,17 +70,23 @@ class Recipe:
     def make_first(self) -> Any:
         """What the source makes, or None if it takes `num_envs`, which only a source of envs does."""
         with self._making():
-            return None if self.takes("num_envs") else self._maker(Setup(), 0)()
+            return None if "num_envs" in self._parameters() else self._maker(Setup(), 0)()
 
-    def takes(self, keyword: str) -> bool:
-        """Whether the function or class that makes the env names that parameter."""
+    def takes_render_mode(self) -> bool:
+        """A function that does not name it may hand its keywords on, and then the env that it makes decides."""
         with self._making():
-            if self.source.startswith("gym:"):
-                with gymnasium.make(self.source.removeprefix("gym:"), **self._arguments()) as env:
-                    parameters = inspect.signature(type(env.unwrapped)).parameters.values()
-                # Gymnasium's own envs hand what they do not name to their base class.
-                return any(each.name == keyword or each.kind is each.VAR_KEYWORD for each in parameters)
-            return keyword in inspect.signature(references.resolve(self.source, "source")).parameters
+            if not self.source.startswith("gym:"):
+                parameters = self._parameters()
+                if "render_mode" in parameters or not _takes_any(parameters):
+                    return "render_mode" in parameters
+            made = self._maker(Setup(), 0)()
+            finish(made.close)
+        inner = getattr(made, "unwrapped", made)
+        parameters = inspect.signature(type(inner)).parameters
+        return "render_mode" in parameters or _takes_any(parameters) or isinstance(inner, gymnasium.vector.VectorEnv)
+
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(references.resolve(self.source, "source")).parameters
 
     def _arguments(self) -> dict[str, Any]:
         return {key: value for key, value in for_env(self.options).items() if key not in ("teams", "wrappers")}

@@ -85,6 +85,9 @@ class AlphaZero:
         Searcher(game, indifferent, config.search, 1)(game.start()[None])
         return slowness_notes(config, self.network.spec)
 
+    def scores_differently(self, state: dict[str, Any]) -> bool:
+        return False
+
     def forget_scores(self) -> None:
         """A game's results keep their size."""
 

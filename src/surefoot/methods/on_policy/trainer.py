@@ -125,6 +125,9 @@ class OnPolicy:
         for policy in policies:
             policy.reward_scaler.count.zero_()
 
+    def scores_differently(self, state: dict[str, Any]) -> bool:
+        return "scores" not in state and self.env.score is not None  # The first release scored a wrapper's rewards.
+
     def forget_scores(self) -> None:
         self._scoreboard.load_state_dict({})
         self.collector.screen.load_state_dict({})
@@ -347,6 +350,9 @@ class OnPolicy:
         self._scoreboard.load_state_dict(state.get("scores", {}))
         screens = state.get("screens", {})
         self.collector.screen.load_state_dict(screens.get("rewards", {}))
+        if not screens:  # The first release did not note the sizes that it had seen, but its reward scale tells.
+            for group in (group for group in self.env.groups if group.policy in self.recoveries):
+                self.collector.screen.trust(group.name, self.policies[group.policy].reward_scaler.size)
         for name in self._screens.keys() & screens.get("inputs", {}):
             self._screens[name].load_state_dict(screens["inputs"][name])
         self._recent = FaultRate(**state["recent"])

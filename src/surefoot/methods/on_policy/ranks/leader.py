@@ -89,6 +89,7 @@ class Leader:
         self._part = Part(trainer, ranks, config.device)
         self.main_group, self.evaluate = trainer.main_group, trainer.evaluate
         self.description, self.weights = trainer.description, trainer.weights
+        self.scores_differently = trainer.scores_differently
 
     def _dismiss(self, failure: type[BaseException] | None, *_: object) -> None:
         """After a failure the others learn of it by themselves, when the connection closes."""
