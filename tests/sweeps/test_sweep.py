@@ -128,7 +128,8 @@ def test_a_killed_sweep_leaves_no_job_and_goes_on_where_it_was(tmp_path):
 @pytest.mark.slow
 def test_jobs_run_on_ray_and_save_when_the_sweep_is_stopped(tmp_path):
     sweep = [COMMAND, "sweep", f"{HERE}:Counter", *SMALL, "env.length=3", "minutes=0.001,600", "--jobs", "1", "--ray"]
-    with running(*sealed(*sweep, "--out", tmp_path)) as process:
+    in_the_background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    with running(*sealed(*in_the_background, *sweep, "--out", tmp_path)) as process:
         wait_until((tmp_path / "001-seed0" / "summary.json").exists, process)
         process.send_signal(signal.SIGINT)
         output = output_of(process)

@@ -1,6 +1,7 @@
 """Where jobs run: in child processes of this one, or of Ray's workers. Either way they save and end with the sweep."""
 
 import json
+import signal
 import subprocess
 import tempfile
 import time
@@ -62,6 +63,8 @@ class Here:
 
 def _task(order: Order) -> dict[str, Any]:
     cluster.come_home()
+    # A script's background jobs ignore SIGINT, and so do their children. Ray could then not cancel this task.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     child = _Child(order)
     try:
         while (answer := child.answer()) is None:
