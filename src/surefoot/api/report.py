@@ -58,6 +58,8 @@ def _video(run: Path) -> Video:
             return Video(run, text=render.transcript(run, TRANSCRIPTS, "last", {}))
         return Video(run, gif=render.gif(run, VIDEO_LENGTH, "last", {}))
     except SurefootError as error:  # A broken env is just when the report is wanted.
-        excuse = f"{error}\nA report takes no settings; `surefoot render` does."
+        excuse = str(error)
+        if "=" in excuse:  # It speaks of a setting.
+            excuse += "\nA report takes no settings; `surefoot render` does."
         logging.getLogger("surefoot").warning("The report has no replay: %s", excuse)
         return Video(run, excuse=excuse)
