@@ -11,7 +11,7 @@ from surefoot.config import layers, references
 from surefoot.config.schema import Config
 from surefoot.config.text import MAX_FILE_BYTES, parse_overrides, to_yaml
 from surefoot.errors import UsageError
-from surefoot.methods.choice import method_for, refuse_unused, settle_with_method
+from surefoot.methods.choice import method_for, refuse_unused
 from surefoot.methods.on_policy.ranks import follower
 from surefoot.runs import naming, stored
 from surefoot.runs.checkpoints import Checkpoint, with_encoder
@@ -91,14 +91,16 @@ def start(
     _require_storable(asked)
     name = naming.default_name(asked.source if callable(source) or isinstance(source, Config) else str(source))
     if out is None and (resume or force):
-        out = identity.meant_run(naming.taken(name), settle_with_method(asked_for)[0], force)
+        as_named = settle(asked_for, method_for(asked).defaults(asked.device))
+        out = identity.meant_run(naming.taken(name), as_named, force)
     with contextlib.ExitStack() as stack:
         folder = RunFolder(Path(out) if out is not None else stack.enter_context(naming.new_folder(name)))
         before = stored.read_settings(folder.path / CONFIG) if resume and folder.can_resume() else None
         if before is None:
             folder.require_free(force)
         world = stack.enter_context(contextlib.closing(look_at(asked)))
-        config, method = settle_with_method(asked_for, world)
+        method = method_for(asked, world)
+        config = settle(asked_for, method.defaults(asked.device))
         if before is not None:
             config.schedule_steps = config.schedule_steps or _kept_schedule(before.values, config)
             identity.require_same_run(before, config, renaming=False)

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot.config.layers import Layer
 from surefoot.config.schema import Config
 from surefoot.envs.batch import BatchEnv
 from surefoot.envs.game import Game
@@ -40,16 +39,11 @@ def method_for(config: Config, world: World | None = None) -> Method:
     return next(method for method in METHODS if method.plays is world.kind)
 
 
-def settle_with_method(stack: list[Layer], world: World | None = None) -> tuple[Config, Method]:
-    """The settings that the layers give over their method's defaults. Without a `world`, no user's code has run."""
-    asked = settle(stack)
-    method = method_for(asked, world)
-    return settle(stack, method.defaults(asked.device)), method
-
-
 def configure(source: Any, overrides: Mapping[str, Any]) -> Config:
     """The settings for a SOURCE, as far as they can be told without running the user's code."""
-    return settle_with_method(layers_of(source, overrides))[0]
+    stack = layers_of(source, overrides)
+    asked = settle(stack)
+    return settle(stack, method_for(asked).defaults(asked.device))
 
 
 def refuse_unused(config: Config, method: Method) -> None:

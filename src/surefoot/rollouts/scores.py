@@ -61,6 +61,8 @@ class Scorer:
         """
         ceiling = self.ceiling
         scores = np.where(np.abs(returns) <= ceiling, returns, np.nan)
+        if not faulty.any():
+            return scores
         whole = [*(each for each in self.recent if abs(each) <= ceiling), *scores[~faulty & np.isfinite(scores)]]
         if whole:
             scores[faulty] = np.fmin(scores[faulty], min(whole))
