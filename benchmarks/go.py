@@ -55,7 +55,7 @@ def midgames(game, count):
 
 def search():
     """The network alone gets the batch size at which it is fastest. Only positions that it evaluates count."""
-    config = configure("go9", {"network.blocks": 4, "network.channels": 32})
+    config = configure("go9", {"network.blocks": 4, "network.channels": 32, "search.considered": 16})
     game, random = make_game(config), np.random.default_rng(0)
     states = midgames(game, BATCH)
     for method in ("gumbel", "puct"):

@@ -9,6 +9,7 @@ import pytest
 
 import surefoot
 from surefoot.tasks.go.game import Go, GoOptions
+from surefoot.tasks.go.table import Table
 
 GNU_GO = shutil.which("gnugo") or shutil.which("gnugo", path="/usr/games")
 needs_gnu_go = pytest.mark.skipif(GNU_GO is None, reason="GNU Go is not installed: apt-get install gnugo")
@@ -32,6 +33,14 @@ SMALL = {
 
 def go(size=5, **options):
     return Go(GoOptions(size=size, **options))
+
+
+def diagram_table(diagram, komi=7.5):
+    """From rows of X for Black, O for White and dots, with the top one first."""
+    marks = np.array([row.split() for row in diagram.strip().splitlines()])[::-1]
+    table = Table(go(len(marks)).board, komi)
+    table.set_up(np.flatnonzero(marks == "X"), np.flatnonzero(marks == "O"))
+    return table
 
 
 def indifferent(game):

@@ -17,6 +17,8 @@ _PUBLIC = {
     "render": "surefoot.api.render",
     "report": "surefoot.api.report",
     "load": "surefoot.api.load",
+    "import_network": "surefoot.api.import_network",
+    "review": "surefoot.api.review",
     "watch": "surefoot.guard",
     "parallel_env": "surefoot.tasks.pettingzoo",
     "LiveRun": "surefoot.training.callbacks",

@@ -73,6 +73,13 @@ def test_in_go_search_passes_to_end_a_won_game_and_not_a_lost_one(method):
     assert actions[0] == 25 != actions[1]
 
 
+@pytest.mark.parametrize(("simulations", "tried"), [(8, 8), (16, 16), (20, 16)])
+def test_gumbel_search_compares_as_many_moves_as_mctx(simulations, tried):
+    search = searcher(go(), "gumbel", simulations)
+    search(go().start()[None])
+    assert np.count_nonzero(search.tree.child[0, 0]) == tried
+
+
 def test_gumbel_targets_are_the_papers():
     """Two moves of three get a visit each, and the third takes the mixed value."""
     game, prior = TicTacToe(), np.array([0.5, 0.3, 0.2])
@@ -103,6 +110,8 @@ def test_the_network_is_called_once_for_each_round_of_halving_and_never_on_an_en
         batches.append(len(planes))
         return indifferent(game)(planes)
 
-    found = searcher(game, "gumbel", 8, evaluate)(np.stack([game.start(), played(game, [25, 25]), game.start()]))
+    found = searcher(game, "gumbel", 8, evaluate, considered=4)(
+        np.stack([game.start(), played(game, [25, 25]), game.start()])
+    )
     assert batches == [2, 8, 4, 4]
     assert found.action[1] == STAY

@@ -13,10 +13,12 @@ from surefoot.cli import (
     explain,
     export,
     gtp,
+    import_network,
     render,
     replay,
     report,
     resume,
+    review,
     sweep,
     train,
     watch,
@@ -36,7 +38,10 @@ app.command()(sweep.sweep)
 app.command()(render.render)
 app.command(short_help="Write one HTML file about runs.")(report.report)
 app.command()(export.export)
+app.command("import")(import_network.import_network)
 app.command()(gtp.gtp)
+app.command(short_help="Be a Go analysis engine for KaTrain.")(gtp.analysis)
+app.command()(review.review)
 app.command()(episodes.episodes)
 app.command(
     context_settings=watch.SETTINGS, add_help_option=False, short_help="Find the first bad number in any script."

@@ -1,46 +1,61 @@
-"""`surefoot gtp`."""
+"""`surefoot gtp` and `surefoot analysis`: the engines that other programs drive."""
 
+import os
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import typer
 
 from surefoot.cli.arguments import RunFolder, Settings, Trust, WhichCheckpoint
-from surefoot.errors import UsageError
+
+if TYPE_CHECKING:
+    from surefoot.analysis.analyst import Analyst
+
+Name = Annotated[str, typer.Option(help="The reply to `name`. Lizzie needs one that starts with KataGo.")]
+Resign = Annotated[float, typer.Option(min=0, max=0.5, help="Resign below this chance of winning; 0 never does.")]
+
+
+def _analyst(run: Path, settings: list[str] | None, checkpoint: str, trust: bool) -> "Analyst":
+    import torch
+
+    from surefoot.analysis.analyst import open_analyst
+    from surefoot.config.text import parse_overrides
+    from surefoot.runs.trust import granted
+    from surefoot.runtime.devices import keep_freed_memory
+
+    keep_freed_memory()
+    with granted(trust):
+        analyst, config = open_analyst(run, checkpoint, {"threads": 1, **parse_overrides(settings or [])})
+    torch.set_num_threads(config.threads or 1)
+    return analyst
+
+
+def _input() -> BinaryIO:
+    """Not `sys.stdin` itself: Python aborts at its exit if a thread is still reading that."""
+    return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
 
 
 def gtp(
     run: RunFolder,
     settings: Settings = None,
+    name: Name = "surefoot",
+    resign: Resign = 0.02,
     checkpoint: WhichCheckpoint = "last",
     trust: Trust = False,
 ) -> None:
-    """Play Go over standard input and output, as a GTP 2 engine."""
-    import torch
+    """Play and analyse Go, as a GTP 2 engine."""
+    from surefoot.analysis.gtp.engine import Engine
 
-    from surefoot.config import layers
-    from surefoot.config.text import parse_overrides
-    from surefoot.methods.choice import stored_method
-    from surefoot.runs.checkpoints import find_checkpoint
-    from surefoot.runs.trust import granted
-    from surefoot.tasks.go.game import Go
-    from surefoot.tasks.go.gtp_server import Engine
+    Engine(_analyst(run, settings, checkpoint, trust), " ".join(name.split()), resign).serve(
+        _input(), sys.stdout.buffer
+    )
 
-    found, given = find_checkpoint(run, checkpoint), layers.layer({"threads": 1, **parse_overrides(settings or [])})
-    method = stored_method(found.record)
 
-    def load(given: layers.Layer) -> Any:
-        with granted(trust):
-            return method.load(run, found, found.record["main_group"], given.get("device", "cpu"), given)
+def analysis(
+    run: RunFolder, settings: Settings = None, checkpoint: WhichCheckpoint = "last", trust: Trust = False
+) -> None:
+    """Analyse Go positions as KataGo's JSON engine does, for KaTrain."""
+    from surefoot.analysis.queries import QueryServer
 
-    first = load(given) if issubclass(Go, method.plays) else None
-    if first is None or not isinstance(first.game, Go):
-        raise UsageError(f"{run} was not trained on Go, and GTP knows no other game.")
-    torch.set_num_threads(first.config.threads or 1)
-    own_size = first.game.size
-
-    def player_for(size: int) -> tuple[Any, Any]:
-        agent = first if size == own_size else load(layers.merge(given, {"env": {"size": size}}))
-        if size != found.record["board"]["width"]:
-            print(f"surefoot: this network was not trained on {size}x{size}, and is weaker there.", file=sys.stderr)
-        return agent.game, agent.act
-
-    Engine(player_for, own_size).serve(sys.stdin.buffer, sys.stdout.buffer)
+    QueryServer(_analyst(run, settings, checkpoint, trust), sys.stdout.buffer).serve(_input())

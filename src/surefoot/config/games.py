@@ -17,7 +17,15 @@ class Search(Settings):
     play_simulations: Whole = Field(
         128, le=MAX_SIMULATIONS, description="For each move in `eval`, `gtp` and `load`; 0 plays the network alone."
     )
-    considered: Count = Field(16, le=1024, description="Gumbel: the moves that the root compares, at most.")
+    seconds: Positive | None = Field(
+        None, le=86_400, description="Time for each move of play or of a review, in place of `play_simulations`."
+    )
+    leaves: Count | None = Field(
+        None, le=4096, description="Positions that the search of one game evaluates at once; by default, by the device."
+    )
+    considered: Count = Field(
+        16, le=1024, description="Gumbel: the moves that the root compares, if it has as many simulations."
+    )
     c_puct: Positive = Field(1.25, description="PUCT: the weight of the prior against the value.")
     dirichlet_alpha: Positive | None = Field(
         None, description="PUCT: concentration of the root's noise; by default 10.83 shared among the legal moves."
@@ -40,6 +48,9 @@ class SelfPlay(Settings):
     )
     ownership_coef: NonNegative = Field(1.5, description="Weight of predicting who ends up with each point.")
     weight_decay: Share = Field(0.01, description="Decoupled, as in AdamW.")
+    fine_tuning_rate: Positive = Field(
+        2e-5, description="The learning rate of an imported network, which the rate of a new one would ruin."
+    )
     opening_moves: Whole = Field(4, le=100, description="Self-play starts with up to this many random moves.")
     match_opening_moves: Whole = Field(2, le=100, description="Random moves that open each pair of games in a match.")
     match_every_steps: Count | None = Field(

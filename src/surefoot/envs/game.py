@@ -43,6 +43,25 @@ class Outcome:
     margin: float | None
 
 
+class Recorded(NamedTuple):
+    """A game that somebody has played. T is the number of moves."""
+
+    name: str
+    start: np.ndarray
+    actions: np.ndarray
+    """[T]"""
+    shown: np.ndarray
+    """[T] false for a move that is not to be imitated"""
+    result: float | None
+    """For player 0, if it is known."""
+
+
+class Recordings(NamedTuple):
+    games: list[Recorded]
+    unusable: list[tuple[str, str]]
+    """The name of each other game, and the rest of a sentence that says what is wrong with it."""
+
+
 class Game(ABC):
     """Two players, no chance, nothing hidden. A state is one NumPy array of numbers that holds all that matters."""
 
@@ -101,6 +120,30 @@ class Game(ABC):
         """Play `actions` [B], each legal or STAY, and fill in the other fields. Override it to compile a game."""
         for row, action in enumerate(actions.tolist()):
             _advance_row(self, positions, row, action)
+
+    def observed_by(self, family: str) -> "Game":
+        """The same game with the planes of a published network. Its states may be longer, and this one takes them."""
+        raise UsageError(f"That is a network for Go, and cannot play {type(self).__name__}.")
+
+    def forecast(self, states: np.ndarray, ownership: np.ndarray) -> np.ndarray | None:
+        """[B] the `margin` that follows from the expected `ownership` [B, H x W]. Both are player 0's."""
+        return None
+
+    def win_chance(self, value: float, margin: float) -> float:
+        """From a player's expected result and margin."""
+        return (1 + value) / 2
+
+    def ending_moves(self, states: np.ndarray) -> np.ndarray:
+        """[B] a move that would end the game, or STAY. The search of one game looks at it, whatever its prior."""
+        return np.full(len(states), STAY)
+
+    def recordings(self, path: Path) -> Recordings:
+        """The games in a file or a folder, for `imitation.demonstrations`."""
+        raise UsageError(f"imitation.demonstrations: {type(self).__name__} has no recordings() to read {path} with.")
+
+    def likely_ownership(self, state: np.ndarray) -> np.ndarray | None:
+        """[H, W] an estimate of `ownership` for a game that was not played out."""
+        return None
 
     def play_engine(
         self, command: str, choose: Callable[[np.ndarray], int], games: list[tuple[list[int], int]], folder: Path

@@ -69,7 +69,7 @@ def refuse_unused(config: Config, method: Method) -> None:
 
 
 def _refuse_unused(config: Config, method: Method) -> None:
-    if _method_named(config.algorithm.name) is not method:
+    if config.algorithm.name not in method.algorithms and _method_named(config.algorithm.name) is not method:
         known = " or ".join(method.algorithms)
         raise UsageError(
             f"algorithm.name={config.algorithm.name}: {config.source} is {_WORDS[method.plays]}. Use {known}."

@@ -5,7 +5,7 @@ identity instead (Fixup, Zhang et al. 2019). Every other block also sees the mea
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,12 @@ class BoardSpec:
     actions_are_points: bool
     blocks: int
     channels: int
+    design: dict[str, Any] | None = None
+    """Of a network that another program has published."""
+
+    @property
+    def family(self) -> str | None:
+        return self.design["family"] if self.design else None
 
     @property
     def weights(self) -> int:
@@ -42,6 +48,8 @@ class Prediction(NamedTuple):
     """[B]"""
     ownership: Tensor
     """[B, H x W]"""
+    margin: Tensor | None = None
+    """[B] the expected lead in points"""
 
 
 def fastest_precision(device: str) -> str:
@@ -75,13 +83,34 @@ class Block(nn.Module):
         return self.second(inner.relu_()).add_(x).relu_()
 
 
-class BoardNetwork(nn.Module):
-    """Where actions are points, no weight depends on the board's size."""
+class GameNetwork(nn.Module):
+    """A trunk, which may run in half precision, and heads. They stay in float32: search compares close values."""
+
+    trunk: nn.Module
+    knows_ownership = True
 
     def __init__(self, spec: BoardSpec) -> None:
         super().__init__()
         require_room(spec.weights, COPIES_TO_PLAY, SIZE_SETTINGS)
-        self.spec, channels, points = spec, spec.channels, spec.height * spec.width
+        self.spec = spec
+
+    def forward(self, planes: Tensor) -> Prediction:
+        """`planes` is [B, P, H, W]."""
+        features = self.trunk(planes.contiguous(memory_format=torch.channels_last))
+        with torch.autocast(planes.device.type, enabled=False):
+            return self.heads(features.float(), planes)
+
+    def heads(self, features: Tensor, planes: Tensor) -> Prediction:
+        """From [B, C, H, W]."""
+        raise NotImplementedError
+
+
+class BoardNetwork(GameNetwork):
+    """Where actions are points, no weight depends on the board's size."""
+
+    def __init__(self, spec: BoardSpec) -> None:
+        super().__init__(spec)
+        channels, points = spec.channels, spec.height * spec.width
         blocks = (Block(channels, spec.blocks, pools=index % 2 == 1) for index in range(spec.blocks))
         self.trunk = nn.Sequential(_convolution(spec.planes, channels, 1), nn.ReLU(inplace=True), *blocks)
         by_points = spec.actions_are_points
@@ -89,14 +118,8 @@ class BoardNetwork(nn.Module):
         self.summary = nn.Linear(channels + (2 if by_points else FLATTENED_CHANNELS * points), SUMMARY_WIDTH)
         self.whole_board = nn.Linear(SUMMARY_WIDTH, 1 + spec.actions - by_points * points)
 
-    def forward(self, planes: Tensor) -> Prediction:
-        """`planes` is [B, P, H, W]."""
-        features = self.trunk(planes.contiguous(memory_format=torch.channels_last))
-        with torch.autocast(planes.device.type, enabled=False):
-            return self.heads(features.permute(0, 2, 3, 1).flatten(1, 2).float())
-
-    def heads(self, features: Tensor) -> Prediction:
-        """From [B, H x W, C]. They stay in float32, because search compares values that differ little."""
+    def heads(self, features: Tensor, planes: Tensor) -> Prediction:
+        features = features.permute(0, 2, 3, 1).flatten(1, 2)
         local = self.each_point(features)
         ownership, by_points = local[..., 0], self.spec.actions_are_points
         if by_points:  # The expected lead in area, and how good the best point looks.

@@ -47,8 +47,8 @@ def halving_schedule(considered: int, simulations: int) -> np.ndarray:
 
 
 def _width(settings: Search, simulations: int) -> int:
-    """The most leaves that one tree adds to a wave. Every round of halving needs a simulation for each move left."""
-    return min(settings.considered, max(2, simulations // 2)) if settings.method == "gumbel" else 1
+    """The most leaves that one tree adds to a wave. As in mctx, only the simulations cap the moves considered."""
+    return min(settings.considered, max(1, simulations)) if settings.method == "gumbel" else 1
 
 
 def tree_bytes(game: Game, settings: Search, simulations: int) -> int:

@@ -244,7 +244,7 @@ def descend(tree: Tree, wave: Wave, simulations: int, gumbel: bool, c_puct: floa
 
 
 @inline
-def _set_prior(prior: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> None:
+def set_prior(prior: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> None:
     highest, total = -np.inf, 0.0
     for a in range(len(prior)):
         highest = max(highest, logits[a]) if legal[a] else highest
@@ -267,7 +267,7 @@ def grow(tree: Tree, wave: Wave, leaves: Positions, rows: np.ndarray, logits: np
         else:
             tree.side[b, node] = -1 if leaves.player[leaf] else 1
             tree.estimate[b, node] = tree.side[b, node] * values[rows[leaf]]
-            _set_prior(tree.prior[b, node], logits[rows[leaf]], leaves.legal[leaf])
+            set_prior(tree.prior[b, node], logits[rows[leaf]], leaves.legal[leaf])
         _back_up(tree, b, node)
 
 

@@ -104,8 +104,8 @@ def test_a_float16_overflow_in_search_falls_back_to_float32():
 def test_a_run_reports_that_overflow_and_goes_on(tmp_path, monkeypatch):
     heads = BoardNetwork.heads
 
-    def overflowing(network, features):
-        return heads(network, features * (torch.inf if network.trunk[0].weight.dtype == torch.float16 else 1))
+    def overflowing(network, features, planes):
+        return heads(network, features * (torch.inf if network.trunk[0].weight.dtype == torch.float16 else 1), planes)
 
     monkeypatch.setattr(BoardNetwork, "heads", overflowing)
     assert_went_on(train(TicTacToe, tmp_path, search={"precision": "float16"}), "half-precision")

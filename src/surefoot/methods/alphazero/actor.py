@@ -14,7 +14,7 @@ from surefoot.errors import EnvError
 from surefoot.guard.incidents import Incident
 from surefoot.methods.alphazero.inference import Inference
 from surefoot.methods.alphazero.records import Record, pack, unpack
-from surefoot.policy.board import BoardNetwork
+from surefoot.policy.board import GameNetwork
 from surefoot.search.searcher import Found, Searcher
 
 NEVER = -2.0
@@ -39,9 +39,9 @@ class GameBatch:
 
 
 class SelfPlayActor:
-    def __init__(self, game: Game, network: BoardNetwork, config: Config, seed: int) -> None:
+    def __init__(self, game: Game, network: GameNetwork, config: Config, seed: int) -> None:
         self._game, self._config, self._random = game, config, np.random.default_rng(seed)
-        self.inference = Inference(network, config.device, config.search.precision)
+        self.inference = Inference(network, config.device, config.search.precision, config.fused)
         self.search = Searcher(game, self.inference, config.search, config.search.simulations)
         self._resign_below, self._false_starts = NEVER, list[Incident]()
         games, moves = config.num_envs, game.max_moves

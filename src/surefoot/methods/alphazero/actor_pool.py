@@ -19,8 +19,10 @@ from surefoot.envs.game import Game
 from surefoot.errors import EnvError, SurefootError, UsageError
 from surefoot.methods.alphazero.actor import GameBatch, SelfPlayActor
 from surefoot.methods.alphazero.inference import BadNetwork
+from surefoot.methods.alphazero.networks import game_for
 from surefoot.methods.alphazero.trainer import AlphaZero, Collected
-from surefoot.policy.board import BoardNetwork, BoardSpec
+from surefoot.policy.board import BoardSpec
+from surefoot.policy.published.files import new_network
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runtime import cluster, launch
 from surefoot.runtime.devices import keep_freed_memory
@@ -42,11 +44,12 @@ class RemoteActor:
         keep_freed_memory()
         torch.set_num_threads(config.threads or 1)
         references.handed_over.update(handed_over)
-        self._config, self._network = config, BoardNetwork(spec)
+        self._config, self._network = config, new_network(spec)
 
     def begin(self, seed: int) -> SurefootError | None:
         try:
-            self._actor = SelfPlayActor(make_game(self._config), self._network, self._config, seed)
+            game = game_for(self._network, make_game(self._config))
+            self._actor = SelfPlayActor(game, self._network, self._config, seed)
             self._actor.restart()
         except SurefootError as error:
             return error

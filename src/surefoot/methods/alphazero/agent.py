@@ -1,5 +1,7 @@
 """What `surefoot.load` returns for a `Game`: its network, playing by search."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -7,28 +9,44 @@ from surefoot.config.schema import Config
 from surefoot.envs.game import STAY, Game, describe
 from surefoot.errors import UsageError
 from surefoot.methods.alphazero import matches
-from surefoot.methods.alphazero.evaluation import searcher
-from surefoot.policy.board import BoardNetwork
+from surefoot.methods.alphazero.players import move_limits, one_game_search, searcher
+from surefoot.policy.board import GameNetwork
+from surefoot.search.analysis import Analysis
+from surefoot.search.one_game import OneGameSearch
 
 _ENDED = "That game has ended, so there is no move to make."
 
 
 class GameAgent:
-    def __init__(self, game: Game, network: BoardNetwork, config: Config) -> None:
+    def __init__(self, game: Game, network: GameNetwork, config: Config) -> None:
         self.game, self.config = game, config
-        self.module: torch.nn.Module = network
+        self.module = network
         self._search = searcher(game, network, config)
         self._random = np.random.default_rng(config.seed)
 
     def act(self, state: np.ndarray, *, greedy: bool = True) -> int | np.ndarray:
         """The move for one state of `game`, or [B] for a batch. Unless `greedy`, it varies as in self-play."""
         states, is_batch = self._states(state)
-        actions = matches.searching_player(self._search, None if greedy else self._random)(states)
+        player = matches.searching_player(self._search, None if greedy else self._random)
+        if self.config.search.seconds and greedy:
+            player = matches.one_game_player(self._one_game, move_limits(self.config.search))
+        actions = player(states)
         if (actions == STAY).any():
             raise UsageError(_ENDED)
         return actions if is_batch else int(actions[0])
 
     __call__ = act
+
+    def analyse(self, state: np.ndarray) -> Analysis:
+        """The moves that search tries in one state, the best first. It builds on the last call's tree where it can."""
+        states, is_batch = self._states(state)
+        if is_batch:
+            raise UsageError("analyse() takes one state, not a batch.")
+        return self._one_game.analyse(states[0], move_limits(self.config.search))
+
+    @functools.cached_property
+    def _one_game(self) -> OneGameSearch:
+        return one_game_search(self.game, self.module, self.config)
 
     def value(self, state: np.ndarray) -> float | np.ndarray:
         """The result that the network expects for the player to move, from -1 to 1, without search."""

@@ -3,17 +3,17 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from surefoot.algorithms.alphazero import value_targets
 from surefoot.config.games import SelfPlay
 from surefoot.config.references import USER_ERRORS
-from surefoot.envs.game import STAY, Game, blank_positions, permutations, plane_shape, raised, try_advance
+from surefoot.envs.game import STAY, Game, blank_positions, plane_shape, raised, try_advance
 from surefoot.guard.incidents import Incident
+from surefoot.methods.alphazero.examples import Examples, Symmetries, blank_examples
 from surefoot.methods.alphazero.records import Record, pack, unpack
 
 SUM_TOLERANCE = 0.01
@@ -22,23 +22,6 @@ GAMES_AT_A_TIME = 64
 Problem = tuple[str, str]
 """A cause, and what a game or a position had."""
 _MALFORMED = "transient-corruption", "arrays of the wrong shapes"
-
-
-class Examples(NamedTuple):
-    """Positions and their targets, from the mover's side. Arrays in the buffer, and tensors in a minibatch."""
-
-    planes: Any
-    """[B, P, H, W]"""
-    legal: Any
-    """[B, A]"""
-    policy: Any
-    """[B, A]"""
-    value: Any
-    """[B]"""
-    ownership: Any
-    """[B, H x W]"""
-    played_out: Any
-    """[B] whether `ownership` is known"""
 
 
 @dataclass(frozen=True)
@@ -80,11 +63,7 @@ class ReplayBuffer:
 
     def __init__(self, game: Game, settings: SelfPlay) -> None:
         self._game, self._settings, self._capacity = game, settings, settings.replay_size
-        shape = plane_shape(game)
-        fields = [(shape, np.float16), ((game.actions,), bool), ((game.actions,), np.float16), ((), np.float32)]
-        fields += [((shape[1] * shape[2],), np.float16), ((), bool)]
-        self.ring = Examples(*(np.zeros((self._capacity, *row), dtype) for row, dtype in fields))
-        self._points, self._actions = map(torch.from_numpy, permutations(game))
+        self.ring, self._symmetries = blank_examples(game, self._capacity), Symmetries(game)
         self._records: deque[Record] = deque()
         self._held = self._end = 0
         """The positions in `_records`, and the row that the next one goes to."""
@@ -94,7 +73,7 @@ class ReplayBuffer:
     @staticmethod
     def position_bytes(game: Game) -> int:
         planes, height, width = plane_shape(game)
-        return 2 * (planes + 1) * height * width + 5 * game.actions + 17
+        return 2 * (planes + 1) * height * width + 5 * game.actions + 22
 
     def __len__(self) -> int:
         """The window that is sampled. It grows with the run, so that the first, random games are soon forgotten."""
@@ -158,7 +137,8 @@ class ReplayBuffer:
                 continue
             value = sides * value_targets(record.values, result, self._settings.value_lambda)
             known = np.full(len(record), owners is not None)
-            examples = Examples(planes, legal, record.policies, value, ownership, known)
+            decided, lead = np.ones(len(record), bool), sides * float(margin or 0)
+            examples = Examples(planes, legal, record.policies, value, ownership, known, decided, lead)
             if not (problem := _bad_examples(examples)):
                 self._store(record, examples)
             yield problem or Accepted(record, result, margin, sides)
@@ -187,12 +167,7 @@ class ReplayBuffer:
 
     def minibatch(self, rows: np.ndarray, device: torch.device) -> Examples:
         """Those rows, each under a random symmetry."""
-        planes, legal, policy, value, ownership, known = (torch.from_numpy(x[rows]).to(device) for x in self.ring)
-        turn = torch.randint(len(self._points), (len(rows),))
-        points, actions = self._points[turn].to(device), self._actions[turn].to(device)
-        turned: Tensor = planes.flatten(2).float().gather(2, points[:, None].expand(-1, planes.shape[1], -1))
-        legal, policy, ownership = legal.gather(1, actions), policy.gather(1, actions), ownership.gather(1, points)
-        return Examples(turned.view(planes.shape), legal, policy.float(), value, ownership.float(), known)
+        return self._symmetries.minibatch(self.ring, rows, device)
 
     def rebuild(self) -> list[Incident]:
         """Make the ring anew from the records, which repairs whatever has written to it."""

@@ -1,56 +1,28 @@
 """Scores a `Game`'s network, with search, against random play, another run or an outside engine."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from surefoot.config.paths import ENGINE
 from surefoot.config.schema import Config
 from surefoot.config.variables import expand
 from surefoot.envs.game import Game, Outcome
-from surefoot.errors import NumericalFault, StorageError, UsageError
+from surefoot.errors import StorageError, UsageError
 from surefoot.guard.files import claim_folder
-from surefoot.guard.incidents import render
 from surefoot.methods.alphazero import matches
-from surefoot.methods.alphazero.inference import BadNetwork, Inference
-from surefoot.methods.alphazero.networks import NAME, load_network
-from surefoot.policy.board import BoardNetwork
+from surefoot.methods.alphazero.networks import NAME, game_for, load_network
+from surefoot.methods.alphazero.players import move_limits, one_game_search, searcher
+from surefoot.policy.board import GameNetwork
 from surefoot.rollouts.evaluation import interval
 from surefoot.runs.checkpoints import find_checkpoint
 from surefoot.runs.folder import MATCHES
 from surefoot.runtime.devices import borrowed_torch
 from surefoot.runtime.seeds import derive_seed
-from surefoot.search.searcher import Searcher, tree_bytes
-
-_log = logging.getLogger("surefoot")
-
-
-def searcher(game: Game, network: BoardNetwork, config: Config, games: int = 1) -> Searcher:
-    """Search at full strength, on up to that many games at once. Bad outputs are logged, or raise NumericalFault."""
-    simulations, free = config.search.play_simulations, psutil.virtual_memory().available
-    if (size := games * tree_bytes(game, config.search, simulations)) > free / 4:
-        raise UsageError(
-            f"search.play_simulations={simulations} needs {size / 1e9:,.1f} GB for each player, and "
-            f"{free / 1e9:,.1f} GB is free. Try search.play_simulations={simulations * free // (8 * size)}."
-        )
-    inference = Inference(network, config.device, config.search.precision)
-
-    def evaluate(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        try:
-            outputs = inference(planes)
-        except BadNetwork as bad:
-            raise NumericalFault(render(bad.incident), bad.incident.cause) from None
-        while inference.incidents:
-            _log.warning("%s", render(inference.incidents.pop()))
-        return outputs
-
-    return Searcher(game, evaluate, config.search, simulations)
 
 
 @contextlib.contextmanager
@@ -83,32 +55,42 @@ class GameEvaluator:
             with borrowed_torch(torch.device("cpu"), 0):
                 self._rival = load_network(find_checkpoint(opponent), game)
 
-    def __call__(self, network: BoardNetwork) -> dict[str, Any]:
-        config, game, settings = self._config, self._game, self._config.eval
+    def __call__(self, network: GameNetwork) -> dict[str, Any]:
+        config, game, settings = self._config, self.referee(network), self._config.eval
         random = np.random.default_rng(derive_seed(config.seed, "evaluation"))
         games = matches.pairings(game, settings.episodes, config.selfplay.match_opening_moves, random)
         engine = settings.opponent.startswith(ENGINE)
+        at_a_time = 1 if engine or config.search.seconds else min(len(games), matches.GAMES_AT_A_TIME)
 
-        ours, theirs = self.players(network, random, 1 if engine else min(len(games), matches.GAMES_AT_A_TIME))
+        ours, theirs = self.players(network, random, at_a_time)
         if engine:
             assert self._run is not None
             with _new_folder(self._run / MATCHES) as folder:
                 command = expand(settings.opponent.removeprefix(ENGINE))
                 played = list(game.play_engine(command, lambda state: int(ours(state[None])[0]), games, folder))
             return self._summarise(played, games) | {"records": str(folder)}
-        return self._summarise(matches.play_match(game, ours, theirs, games), games)
+        return self._summarise(matches.play_match(game, ours, theirs, games, at_a_time=at_a_time), games)
 
-    def players(self, network: BoardNetwork, random: np.random.Generator, at_a_time: int = 1) -> list[matches.Player]:
+    def referee(self, network: GameNetwork) -> Game:
+        """The game whose states hold all that either network looks at."""
+        games = [game_for(each, self._game) for each in (network, self._rival) if each]
+        return max(games, key=lambda game: game.start().size)
+
+    def players(self, network: GameNetwork, random: np.random.Generator, at_a_time: int = 1) -> list[matches.Player]:
         """Ours, and the opponent unless that is an engine."""
-        config, game = self._config, self._game
+        config = self._config
+        has_one_game = config.eval.opponent.startswith(ENGINE) and config.eval.greedy
 
-        def player(weights: BoardNetwork) -> matches.Player:
+        def player(weights: GameNetwork) -> matches.Player:
+            game = game_for(weights, self._game)
+            if has_one_game or config.search.seconds:
+                return matches.one_game_player(one_game_search(game, weights, config), move_limits(config.search))
             search = searcher(game, weights, config, at_a_time)
             return matches.searching_player(search, None if config.eval.greedy else random)
 
         ours = player(network)
         if config.eval.opponent == "random":
-            return [ours, matches.random_player(game, random)]
+            return [ours, matches.random_player(self._game, random)]
         return [ours, player(self._rival) if self._rival else ours]
 
     def _summarise(self, outcomes: list[Outcome], games: list[matches.Pairing]) -> dict[str, Any]:
@@ -129,5 +111,5 @@ class GameEvaluator:
             "group": NAME,
             "greedy": self._config.eval.greedy,
             "opponent": self._config.eval.opponent,
-            "simulations": self._config.search.play_simulations,
+            "simulations": None if self._config.search.seconds else self._config.search.play_simulations,
         }

@@ -7,6 +7,7 @@ import numpy as np
 from surefoot.envs.game import STAY, Game, Outcome, Positions, calling, describe, flaws, random_opening, try_advance
 from surefoot.errors import EnvError, NumericalFault
 from surefoot.runtime.faults import ENV_ERROR
+from surefoot.search.one_game import Limits, OneGameSearch
 from surefoot.search.searcher import Searcher
 
 Player = Callable[[np.ndarray], np.ndarray]
@@ -32,6 +33,10 @@ def searching_player(search: Searcher, noise: np.random.Generator | None = None,
     return choose
 
 
+def one_game_player(search: OneGameSearch, limits: Limits) -> Player:
+    return lambda states: np.array([search.choose(state, limits) for state in states])
+
+
 def random_player(game: Game, random: np.random.Generator) -> Player:
     return lambda states: (describe(game, states).legal + random.random((len(states), game.actions))).argmax(1)
 
@@ -51,9 +56,16 @@ def pairings(game: Game, count: int, moves: int, random: np.random.Generator) ->
     return chosen[:count]
 
 
-def play_match(game: Game, ours: Player, theirs: Player, games: list[Pairing], strict: bool = True) -> list[Outcome]:
+def play_match(
+    game: Game,
+    ours: Player,
+    theirs: Player,
+    games: list[Pairing],
+    strict: bool = True,
+    at_a_time: int = GAMES_AT_A_TIME,
+) -> list[Outcome]:
     """Unless `strict`, a game in which the `Game` gives something unusable is our loss, not a NumericalFault."""
-    parts = (games[first : first + GAMES_AT_A_TIME] for first in range(0, len(games), GAMES_AT_A_TIME))
+    parts = (games[first : first + at_a_time] for first in range(0, len(games), at_a_time))
     return [outcome for part in parts for outcome in _play_together(game, ours, theirs, part, strict)]
 
 

@@ -17,10 +17,11 @@ from surefoot.methods.alphazero.actor_pool import ActorPool
 from surefoot.methods.alphazero.agent import GameAgent
 from surefoot.methods.alphazero.evaluation import GameEvaluator
 from surefoot.methods.alphazero.learner import BoardLearner
-from surefoot.methods.alphazero.networks import METHOD, load_network
+from surefoot.methods.alphazero.networks import METHOD, game_for, load_network
 from surefoot.methods.alphazero.trainer import AlphaZero
 from surefoot.methods.alphazero.video import video_of
-from surefoot.policy.board import BoardNetwork, BoardSpec, fastest_precision
+from surefoot.policy.board import BoardSpec, fastest_precision
+from surefoot.policy.published.files import new_network
 from surefoot.rollouts.video import Length, Video
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.folder import Folder
@@ -43,22 +44,24 @@ _DEFAULTS: Layer = {
     },
     "eval": {"opponent": "random"},
 }
+_IMITATION: Layer = {"epochs": 12, "learning_rate": 4e-3}
 
 
 class AlphaZeroMethod:
     name = METHOD
-    algorithms: tuple[str, ...] = ("alphazero",)
+    algorithms: tuple[str, ...] = ("alphazero", "imitation")
     plays: type[BatchEnv | Game] = Game
 
     def keys(self, algorithm: str) -> tuple[str, ...]:
         return (
             *keys_under("search", "selfplay"),
             *("network.blocks", "network.channels", "algorithm.name", "algorithm.learning_rate", "workers"),
-            *("algorithm.value_coef", "algorithm.max_grad_norm", "algorithm.decay.learning_rate"),
+            *("algorithm.value_coef", "algorithm.max_grad_norm", "algorithm.decay.learning_rate", "imitation"),
         )
 
     def defaults(self, asked: Config) -> Layer:
-        return _DEFAULTS | {"precision": fastest_precision(asked.device)}
+        imitation = {"imitation": _IMITATION} if asked.imitation else {}
+        return _DEFAULTS | imitation | {"precision": fastest_precision(asked.device)}
 
     def trainer(
         self, config: Config, world: World, reporter: Reporter, resumed: Checkpoint | None, stack: contextlib.ExitStack
@@ -69,7 +72,7 @@ class AlphaZeroMethod:
         return AlphaZero(config, game, reporter, resumed)
 
     def learner(self, incident: Incident) -> BoardLearner:
-        learner = BoardLearner(BoardNetwork(BoardSpec(**incident.evidence["board"])), Config(source=""))
+        learner = BoardLearner(new_network(BoardSpec(**incident.evidence["board"])), Config(source=""))
         learner.coefficients = incident.evidence["coefficients"]
         return learner
 
@@ -83,7 +86,8 @@ class AlphaZeroMethod:
         _, config = stored_settings(run, {**settings, "device": device}, unused=["eval"])
         with borrowed_torch(torch.device("cpu"), 0):
             game = make_game(config)
-            return GameAgent(game, load_network(checkpoint, game), config)
+            network = load_network(checkpoint, game)
+            return GameAgent(game_for(network, game), network, config)
 
     def export(self, checkpoint: Checkpoint, group: str, unity: bool) -> bytes:
         from surefoot.policy.exporting.export import board_to_onnx

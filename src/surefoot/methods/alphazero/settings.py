@@ -35,7 +35,17 @@ def check_settings(config: Config, game: Game) -> None:
             )
 
 
-def slowness_notes(config: Config, sizes: BoardSpec) -> list[str]:
+def training_notes(config: Config, sizes: BoardSpec) -> list[str]:
+    notes = _slowness_notes(config, sizes)
+    if sizes.family:
+        notes.append(
+            f"A published network keeps its own {sizes.blocks} blocks of {sizes.channels} channels, and learns at "
+            f"selfplay.fine_tuning_rate={config.selfplay.fine_tuning_rate:g} in place of any other learning rate."
+        )
+    return notes
+
+
+def _slowness_notes(config: Config, sizes: BoardSpec) -> list[str]:
     inputs = sizes.planes + 2 * sizes.blocks * sizes.channels
     positions = config.num_envs * config.rollout_steps * (config.search.simulations + 1)
     multiplications = math.prod([positions, 9, inputs, sizes.channels, sizes.height, sizes.width])

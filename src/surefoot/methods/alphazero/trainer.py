@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from surefoot.methods.alphazero.actor import NEVER, GameBatch, SelfPlayActor
 from surefoot.methods.alphazero.agent import GameAgent
 from surefoot.methods.alphazero.buffer import Accepted, ReplayBuffer
 from surefoot.methods.alphazero.evaluation import GameEvaluator
+from surefoot.methods.alphazero.imitation import Imitator
 from surefoot.methods.alphazero.inference import BadNetwork, Inference
 from surefoot.methods.alphazero.learner import BoardLearner, Drawn
-from surefoot.methods.alphazero.networks import METHOD, NAME, build_network
+from surefoot.methods.alphazero.networks import METHOD, NAME, build_network, game_for
 from surefoot.methods.alphazero.resignation import resign_threshold, winners_lowest_values
-from surefoot.methods.alphazero.settings import check_settings, slowness_notes
-from surefoot.policy.board import BoardNetwork
+from surefoot.methods.alphazero.settings import check_settings, training_notes
+from surefoot.policy.board import GameNetwork
 from surefoot.rollouts.curriculum import LessonsDone
 from surefoot.rollouts.episodes import Episodes
 from surefoot.runs.checkpoints import Checkpoint
@@ -59,24 +61,41 @@ class Counters:
 
 
 class AlphaZero:
-    main_group, is_finished, lessons = NAME, False, LessonsDone()
+    main_group, lessons = NAME, LessonsDone()
     is_rated = True
     cut_words = "games were dropped: repair the Game."
 
     def __init__(self, config: Config, game: Game, reporter: Reporter, resumed: Checkpoint | None) -> None:
-        self._config, self._reporter, self.game = config, reporter, game
+        self._config, self._reporter = config, reporter
+        self.network = build_network(game, config, resumed)
+        self.game = game_for(self.network, game)
         check_settings(config, self.game)
-        self.network = build_network(self.game, config, resumed)
         self.actor = SelfPlayActor(self.game, self.network, config, derive_seed(config.seed, "self-play"))
-        self.accepted = Inference(self.network, config.device, config.search.precision)
+        self.accepted = Inference(self.network, config.device, config.search.precision, config.fused)
         """What the next match is played against; with `selfplay.gate`, also what self-play uses."""
         self.buffer = ReplayBuffer(self.game, config.selfplay)
-        self.guard = UpdateGuard(NAME, Updater(BoardLearner(self.network, config), config), config, reporter)
+        learner = BoardLearner(self.network, config)
+        self.guard = UpdateGuard(NAME, Updater(learner, config), config, reporter)
+        self._imitated: str | None = resumed.record.get("imitated") if resumed else None
+        """The name of the recorded games that the run is through with."""
+        self._imitator = None
+        if config.imitation and config.imitation.epochs and self._imitated != self._recordings:
+            self._imitator = Imitator(self.game, config.imitation, config, learner)
         self.counters, self._recent = Counters(), FaultRate()
+        self._is_untouched = True
+        """Until a round has been played, the weights and the seed are the whole state. That keeps an import small."""
         self.evaluate: Callable[[], dict[str, Any]] | None = None
         if config.eval.every_steps:
             evaluator = GameEvaluator(config, self.game)
             self.evaluate = lambda: evaluator(self.network)
+
+    @property
+    def _recordings(self) -> str | None:
+        return Path(self._config.imitation.demonstrations).name if self._config.imitation else None
+
+    @property
+    def is_finished(self) -> bool:
+        return self._config.algorithm.name == "imitation" and self._imitator is None
 
     def agent(self) -> GameAgent:
         return GameAgent(self.game, copy.deepcopy(self.network), self._config)
@@ -88,7 +107,8 @@ class AlphaZero:
             return np.zeros((len(planes), game.actions), np.float32), np.zeros(len(planes), np.float32)
 
         Searcher(game, indifferent, config.search, 1)(game.start()[None])
-        return slowness_notes(config, self.network.spec)
+        notes = self._imitator.notes if self._imitator else []
+        return [*notes, *training_notes(config, self.network.spec)] if config.steps != 0 else notes
 
     def scores_differently(self, state: dict[str, Any]) -> bool:
         return False
@@ -110,7 +130,7 @@ class AlphaZero:
         return self.receive(played)
 
     @property
-    def _playing(self) -> BoardNetwork:
+    def _playing(self) -> GameNetwork:
         return self.network if self._config.selfplay.gate is None else self.accepted.exact
 
     def _resign_below(self) -> float:
@@ -123,7 +143,7 @@ class AlphaZero:
 
     def receive(self, played: GameBatch) -> Collected:
         """Check an actor's games into the buffer."""
-        settings, counters = self._config.selfplay, self.counters
+        settings, counters, self._is_untouched = self._config.selfplay, self.counters, False
         games, refused = self.buffer.add(played.records)
         self._report([*played.incidents, *played.faults, *refused])
         self._check_fault_rate(played.steps, [*played.faults, *refused], len(games))
@@ -146,9 +166,13 @@ class AlphaZero:
         if faults and counters.faults_in_a_row > max(MOST_FAULTS_IN_A_ROW, self._config.num_envs):
             self._reporter.stop(faults[-1], f"{counters.faults_in_a_row:,} games in a row were dropped")
 
-    def learn(self, experience: Collected, at: Position) -> dict[str, float]:
+    def learn(self, experience: Collected, at: Position) -> dict[str, Any]:
+        if self._imitator:
+            return self._imitate(self._imitator, at)
         settings, step = self._config.selfplay, at.step
-        metrics = {f"{NAME}/{key}": value for key, value in self._train(at).items()}
+        metrics: dict[str, Any] = {f"{NAME}/{key}": value for key, value in self._train(at).items()}
+        if self._config.imitation:
+            metrics["phase"] = "reinforcement"
         metrics["replay/positions"] = len(self.buffer)
         if self._resign_below() != NEVER:
             metrics["replay/resign_below"] = self._resign_below()
@@ -160,6 +184,16 @@ class AlphaZero:
                 self.accepted.set_weights(self.network.state_dict())
         return metrics
 
+    def _imitate(self, imitator: Imitator, at: Position) -> dict[str, Any]:
+        """The round's games stay in the buffer. The ratings start from the network that this stage ends with."""
+        self.counters.owed = 0.0
+        metrics = {f"{NAME}/{key}": value for key, value in imitator.learn(self.guard, at).items()}
+        self.accepted.set_weights(self.network.state_dict())
+        if imitator.is_finished:
+            self._imitator, self._imitated = None, self._recordings
+            self._reporter.note(imitator.closing_words())
+        return {"phase": "imitation", **metrics}
+
     def _train(self, at: Position) -> dict[str, float]:
         size = self._config.selfplay.batch_size
         steps, self.counters.owed = divmod(self.counters.owed, size)
@@ -167,7 +201,7 @@ class AlphaZero:
         self._report(incidents)
         if not len(rows):
             return {}
-        learned = self.guard.attempt(Drawn(self.buffer, rows.reshape(-1, size)), at)
+        learned = self.guard.attempt(Drawn(self.buffer.minibatch, rows.reshape(-1, size)), at)
         if learned:
             self.guard.watch_growth(learned, ("largest_weight", "gradient_norm"))
         else:  # If the fault lay in the buffer, the next update would meet it again.
@@ -196,7 +230,7 @@ class AlphaZero:
 
     def description(self) -> dict[str, Any]:
         names = {"method": METHOD, "policies": {}, "groups": {NAME: NAME}, "main_group": NAME}
-        return names | {"board": asdict(self.network.spec)}
+        return names | {"board": asdict(self.network.spec), "imitated": self._imitated}
 
     def weights(self) -> dict[str, Any]:
         return {NAME: self.network.state_dict()}
@@ -205,16 +239,26 @@ class AlphaZero:
         return {}
 
     def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
+        if self._is_untouched:
+            return {}
         parts = {"supervisor": self.guard, "actor": self.actor, "buffer": self.buffer}
         saved = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
         if not with_episodes:
             saved["actor"] = {"random": saved["actor"]["random"]}
         small = {"tally": asdict(self.counters), "recent": asdict(self._recent), "with_games": with_episodes}
+        if self._imitator:
+            saved["imitator"] = self._imitator.state_dict()
         return saved | small | {"accepted": self.accepted.exact.state_dict()}
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
+        if not state:
+            self.start()
+            return True
+        self._is_untouched = False
         self.guard.load_state_dict(state["supervisor"])
         self.accepted.set_weights(state["accepted"])
+        if self._imitator and "imitator" in state:
+            self._imitator.load_state_dict(state["imitator"])
         self.counters, self._recent = Counters(**state["tally"]), FaultRate(**state["recent"])
         self._report(self.buffer.load_state_dict(state["buffer"]))
         exact = same_env and state.get("with_games", True)

@@ -12,7 +12,7 @@ from surefoot.errors import UsageError
 from surefoot.methods.alphazero import matches
 from surefoot.methods.alphazero.evaluation import GameEvaluator
 from surefoot.methods.alphazero.networks import load_network
-from surefoot.policy.board import BoardNetwork
+from surefoot.policy.board import GameNetwork
 from surefoot.rollouts.video import Length, Video
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runtime.seeds import derive_seed
@@ -24,7 +24,7 @@ SIMULATION_SECONDS, PRODUCTS_PER_SECOND = 6e-4, 2e10
 """Roughly what search costs on one core: a fixed part, and a product for each weight at each point of the board."""
 
 
-def _simulations_within(seconds: float, game: Game, network: BoardNetwork) -> int:
+def _simulations_within(seconds: float, game: Game, network: GameNetwork) -> int:
     """For each move of the longest game. It is reckoned, not timed, so that a run always gives the same game."""
     products = sum(weight.numel() for weight in network.parameters()) * math.prod(plane_shape(game)[1:])
     return int(seconds / game.max_moves / (SIMULATION_SECONDS + products / PRODUCTS_PER_SECOND))
@@ -40,8 +40,14 @@ def video_of(checkpoint: Checkpoint, config: Config, length: Length, full_search
     if not full_search:
         affordable = _simulations_within(min(length.work_seconds, MOST_WORK_SECONDS), game, network)
         config.search.play_simulations = min(config.search.play_simulations, affordable)
-    players = GameEvaluator(config, game).players(network, random)
-    _play(video, game, players, config.selfplay.match_opening_moves, random)
+    evaluator = GameEvaluator(config, game)
+    _play(
+        video,
+        evaluator.referee(network),
+        evaluator.players(network, random),
+        config.selfplay.match_opening_moves,
+        random,
+    )
     return video
 
 

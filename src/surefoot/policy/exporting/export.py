@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from surefoot.config.references import describe_exception
 from surefoot.envs.spaces import Route, leaf_name
 from surefoot.errors import NumericalFault, SurefootError, import_extra
-from surefoot.policy.board import BoardNetwork
+from surefoot.policy.board import GameNetwork
 from surefoot.policy.exporting.graphs import BoardGraph, Case, PlainGraph, UnityGraph
 from surefoot.policy.network import Policy
 
@@ -127,7 +127,7 @@ def to_onnx(policy: Policy, unity: bool = False) -> bytes:
     return _checked_model(policy, graph.eval(), examples)
 
 
-def board_to_onnx(network: BoardNetwork) -> bytes:
+def board_to_onnx(network: GameNetwork) -> bytes:
     """The same for the network of a `Game`, without the search."""
     graph, sizes = BoardGraph(network), network.spec
 

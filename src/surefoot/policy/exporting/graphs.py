@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from surefoot.envs.spaces import VECTOR, Leaf, ObservationLayout, Route, leaf_name
 from surefoot.errors import UsageError
 from surefoot.policy.actions import MASKED
-from surefoot.policy.board import BoardNetwork
+from surefoot.policy.board import GameNetwork
 from surefoot.policy.encoding.parts import parts_of
 from surefoot.policy.encoding.vision import has_channels_last
 from surefoot.policy.memory import Recurrence
@@ -215,7 +215,7 @@ class BoardGraph(nn.Module):
 
     opset, names = 17, ("action", "policy", "value")
 
-    def __init__(self, network: BoardNetwork) -> None:
+    def __init__(self, network: GameNetwork) -> None:
         super().__init__()
         self.network = network
 

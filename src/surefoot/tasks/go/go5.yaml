@@ -4,5 +4,7 @@ env:
   size: 5
 algorithm:
   name: alphazero
+search:
+  considered: 8
 selfplay:
   reuse: 6

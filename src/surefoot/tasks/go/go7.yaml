@@ -4,6 +4,8 @@ env:
   size: 7
 algorithm:
   name: alphazero
+search:
+  considered: 8
 selfplay:
   reuse: 6
   replay_size: 200000

@@ -1,6 +1,8 @@
 """The rules of Go, compiled: no suicide, positional superko, and Tromp-Taylor area scoring.
 
 A state is a row of int64: the fields below, then the stones row by row, then a ring of the hashes of earlier boards.
+A longer state also keeps a history, which published networks look at: the last moves, and then for each point what
+stood there on the earlier boards.
 """
 
 from typing import NamedTuple
@@ -16,6 +18,9 @@ BLACK, EMPTY, WHITE = 1, 0, -1
 NOWHERE = -1
 UNSURVEYED = 0xFFFF
 SIEVE = 2048
+MIN_SIZE, MAX_SIZE, MAX_KOMI = 5, 19, 400
+RECENT_MOVES, EARLIER_BOARDS = 5, 7
+"""In a history, a move is `colour * (action + 1)`, or 0 for none. A point has two bits a board, newest lowest."""
 
 OURS, THEIRS, ON_BOARD, FORBIDDEN, JUST_PLAYED, AREA, AFTER_PASS, KOMI, LEAD, CLOCK = range(10)
 OUR_LIBERTIES, THEIR_LIBERTIES, PLANES = 10, 13, 16
@@ -33,7 +38,8 @@ class Board(NamedTuple):
     keys: np.ndarray
     """[P, 2] Zobrist keys of a black and a white stone"""
     region: np.ndarray
-    """[P] the first point of the chain, or of the empty region, that each point lies in. It indexes the next three."""
+    """[P] the first point of the chain, or of the empty region, that each point lies in. It indexes the next four."""
+    extent: np.ndarray
     liberties: np.ndarray
     chain_hash: np.ndarray
     owner: np.ndarray
@@ -54,18 +60,19 @@ def new_board(size: int, score_weight: float) -> Board:
     neighbours = np.stack(sides, -1).reshape(points, 4)
     # Points are unsigned, which spares each lookup a test for a negative index.
     unsigned = {name: np.zeros(points + (name == "queue"), np.uint16) for name in ("region", "counted_for", "queue")}
-    signed = {name: np.zeros(points, np.int64) for name in ("liberties", "chain_hash", "owner")}
+    signed = {name: np.zeros(points, np.int64) for name in ("extent", "liberties", "chain_hash", "owner")}
     return Board(size, 2 * points, score_weight, neighbours, keys, sieve=np.zeros(SIEVE, bool), **unsigned, **signed)
 
 
-def new_state(board: Board, komi: float) -> np.ndarray:
-    state = np.zeros(STONES + board.size**2 + board.max_moves, np.int64)
+def new_state(board: Board, komi: float, with_history: bool = False) -> np.ndarray:
+    points = board.size**2
+    state = np.zeros(STONES + points + board.max_moves + with_history * (RECENT_MOVES + points), np.int64)
     state[LAST_MOVE], state[HALF_KOMI], state[REMEMBERED] = NOWHERE, round(2 * komi), 1  # The empty board hashes to 0.
     return state
 
 
 @inline
-def _colour_to_move(state: np.ndarray) -> int:
+def colour_to_move(state: np.ndarray) -> int:
     return WHITE if state[TURN] else BLACK
 
 
@@ -93,7 +100,7 @@ def _flood(board: Board, state: np.ndarray, first: int) -> int:
             liberties += (found == EMPTY) & (board.counted_for[other] != first)
             board.counted_for[other] = first
             near_black, near_white = near_black | (found == BLACK), near_white | (found == WHITE)
-    board.liberties[first], board.chain_hash[first] = liberties, chain_hash
+    board.extent[first], board.liberties[first], board.chain_hash[first] = count, liberties, chain_hash
     board.owner[first] = colour if colour != EMPTY else int(near_black) - int(near_white)
     return count
 
@@ -105,7 +112,7 @@ def _forget_survey(board: Board) -> None:
 
 
 @inline
-def _survey(board: Board, state: np.ndarray) -> int:
+def survey(board: Board, state: np.ndarray) -> int:
     """Survey the whole board. Returns Black's area less White's."""
     _forget_survey(board)
     lead = 0
@@ -117,7 +124,7 @@ def _survey(board: Board, state: np.ndarray) -> int:
 
 @inline
 def _place(board: Board, state: np.ndarray, point: int) -> None:
-    colour = _colour_to_move(state)
+    colour = colour_to_move(state)
     state[STONES + point] = colour
     state[HASH] ^= _key(board, point, colour)
     _forget_survey(board)
@@ -134,7 +141,35 @@ def _place(board: Board, state: np.ndarray, point: int) -> None:
 
 
 @inline
-def _play(board: Board, state: np.ndarray, action: int) -> None:
+def history_start(board: Board) -> int:
+    return STONES + len(board.region) + board.max_moves
+
+
+@inline
+def stone_before(board: Board, state: np.ndarray, point: int, moves: int) -> int:
+    """What stood on a point so many moves ago, from 0 up to EARLIER_BOARDS."""
+    if moves == 0:
+        return state[STONES + point]
+    bits = state[history_start(board) + RECENT_MOVES + point] >> 2 * (moves - 1) & 3
+    return WHITE if bits == 3 else bits
+
+
+@inline
+def _add_to_history(board: Board, state: np.ndarray, action: int) -> None:
+    past = state[history_start(board) :]
+    if len(past) == 0:
+        return
+    for age in range(RECENT_MOVES - 1, 0, -1):
+        past[age] = past[age - 1]
+    past[0] = colour_to_move(state) * (action + 1)
+    for point in range(len(board.region)):
+        bits = past[RECENT_MOVES + point] << 2 | state[STONES + point] & 3
+        past[RECENT_MOVES + point] = bits & (1 << 2 * EARLIER_BOARDS) - 1
+
+
+@inline
+def play(board: Board, state: np.ndarray, action: int) -> None:
+    _add_to_history(board, state, action)
     if action == len(board.region):
         state[PASSES], state[LAST_MOVE] = state[PASSES] + 1, NOWHERE
     else:
@@ -144,7 +179,7 @@ def _play(board: Board, state: np.ndarray, action: int) -> None:
 
 
 @inline
-def _mark_sieve(board: Board, state: np.ndarray, mark: bool) -> None:
+def mark_sieve(board: Board, state: np.ndarray, mark: bool) -> None:
     ring = state[STONES + len(board.region) :]
     for index in range(min(state[REMEMBERED], board.max_moves)):
         board.sieve[ring[index] & SIEVE - 1] = mark
@@ -162,9 +197,9 @@ def _has_occurred(board: Board, state: np.ndarray, board_hash: int) -> bool:
 
 
 @inline
-def _is_legal(board: Board, state: np.ndarray, point: int) -> bool:
+def is_legal(board: Board, state: np.ndarray, point: int) -> bool:
     """For an empty point of a surveyed board. Ko is the shortest case of superko."""
-    colour, breathes = _colour_to_move(state), False
+    colour, breathes = colour_to_move(state), False
     after = state[HASH] ^ _key(board, point, colour)
     for side in range(4):
         other = board.neighbours[point, side]
@@ -189,8 +224,8 @@ def result(board: Board, margin: float) -> float:
 
 @inline
 def _observe(board: Board, state: np.ndarray, margin: float, legal: np.ndarray, planes: np.ndarray) -> None:
-    """Fill `legal` [P + 1] and `planes` [PLANES, P] from a surveyed board."""
-    colour, points = _colour_to_move(state), len(board.region)
+    """Fill `planes` [PLANES, P] from a surveyed board."""
+    colour, points = colour_to_move(state), len(board.region)
     planes[:] = 0
     planes[ON_BOARD] = 1
     planes[AFTER_PASS] = state[PASSES] > 0
@@ -199,46 +234,59 @@ def _observe(board: Board, state: np.ndarray, margin: float, legal: np.ndarray, 
     planes[CLOCK] = state[MOVES] / board.max_moves
     if state[LAST_MOVE] != NOWHERE:
         planes[JUST_PLAYED, state[LAST_MOVE]] = 1
-    legal[points] = True
-    _mark_sieve(board, state, True)
     for point in range(points):
         stone, region = state[STONES + point], board.region[point]
         planes[AREA, point] = colour * board.owner[region]
-        legal[point] = stone == EMPTY and _is_legal(board, state, point)
         if stone == EMPTY:
             planes[FORBIDDEN, point] = not legal[point]
             continue
         planes[OURS if stone == colour else THEIRS, point] = 1
         if 1 <= board.liberties[region] <= 3:
             planes[(OUR_LIBERTIES if stone == colour else THEIR_LIBERTIES) + board.liberties[region] - 1, point] = 1
-    _mark_sieve(board, state, False)
+
+
+@inline
+def step(board: Board, positions: Positions, row: int, action: int) -> float:
+    """Play one row's action, and fill in all but its planes. Gives Black's lead, and leaves the board surveyed."""
+    state, legal, points = positions.states[row], positions.legal[row], len(board.region)
+    if action != STAY:
+        play(board, state, action)
+    margin = survey(board, state) - state[HALF_KOMI] / 2
+    ended = state[PASSES] >= 2 or state[MOVES] >= board.max_moves
+    positions.player[row], positions.ended[row] = state[TURN], ended
+    positions.result[row] = result(board, margin) if ended else 0.0
+    mark_sieve(board, state, True)
+    for point in range(points):
+        legal[point] = state[STONES + point] == EMPTY and is_legal(board, state, point)
+    mark_sieve(board, state, False)
+    legal[points] = True
+    return margin
 
 
 @kernel
 def advance(board: Board, positions: Positions, actions: np.ndarray) -> None:
     """`Game.advance`, with planes of [B, PLANES, P]."""
     for row in range(len(actions)):
-        state = positions.states[row]
-        if actions[row] != STAY:
-            _play(board, state, actions[row])
-        margin = _survey(board, state) - state[HALF_KOMI] / 2
-        ended = state[PASSES] >= 2 or state[MOVES] >= board.max_moves
-        positions.player[row], positions.ended[row] = state[TURN], ended
-        positions.result[row] = result(board, margin) if ended else 0.0
-        _observe(board, state, margin, positions.legal[row], positions.planes[row])
+        margin = step(board, positions, row, actions[row])
+        _observe(board, positions.states[row], margin, positions.legal[row], positions.planes[row])
 
 
-def look(board: Board, state: np.ndarray, action: int = STAY) -> Positions:
-    """`advance` for one state, as a batch of one. It plays an `action` even if that repeats a position."""
+def blank_position(board: Board, state: np.ndarray, planes: int) -> Positions:
+    """A batch of one, around that very state."""
     points = board.size**2
-    position = Positions(
+    return Positions(
         states=state[None],
-        planes=np.empty((1, PLANES, points), np.float32),
+        planes=np.empty((1, planes, points), np.float32),
         legal=np.empty((1, points + 1), bool),
         player=np.empty(1, np.int8),
         ended=np.empty(1, bool),
         result=np.empty(1, np.float32),
     )
+
+
+def look(board: Board, state: np.ndarray, action: int = STAY) -> Positions:
+    """`advance` for one state, as a batch of one. It plays an `action` even if that repeats a position."""
+    position = blank_position(board, state, PLANES)
     advance(board, position, np.array([action]))
     return position
 
@@ -246,6 +294,16 @@ def look(board: Board, state: np.ndarray, action: int = STAY) -> Positions:
 def stones(board: Board, state: np.ndarray) -> np.ndarray:
     """[H, W] a view: BLACK, WHITE or EMPTY."""
     return state[STONES : STONES + board.size**2].reshape(board.size, board.size)
+
+
+def set_stones(board: Board, state: np.ndarray, new: np.ndarray) -> bool:
+    """Put `new` [H, W] on the board, and forget all earlier boards. Returns whether every chain has a liberty."""
+    points, flat = board.size**2, new.ravel()
+    state[STONES : STONES + points], state[STONES + points :] = flat, 0
+    state[HASH] = np.bitwise_xor.reduce(np.concatenate([board.keys[flat == BLACK, 0], board.keys[flat == WHITE, 1]]))
+    state[STONES + points], state[REMEMBERED], state[PASSES], state[LAST_MOVE] = state[HASH], 1, 0, NOWHERE
+    look(board, state)
+    return bool(board.liberties[board.region[flat != EMPTY]].all())
 
 
 def ownership(board: Board, state: np.ndarray) -> np.ndarray:

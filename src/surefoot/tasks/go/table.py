@@ -1,12 +1,16 @@
 """One game as GTP and SGF see it: either colour may move at any time, and nothing but the players ends it."""
 
+import itertools
+import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from surefoot.errors import import_extra
 from surefoot.tasks.go import rules
+from surefoot.tasks.go.rule_sets import TROMP_TAYLOR, RuleSet
 
 COLUMNS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
 COLOURS = "bw"
@@ -22,13 +26,20 @@ def result_text(margin: float) -> str:
     return f"{'B' if margin > 0 else 'W'}+{abs(margin):g}" if margin else "0"
 
 
+def usable_komi(komi: float) -> float:
+    """Areas are whole numbers, so any fraction decides games as a half does. Raises ValueError."""
+    if not abs(komi) <= rules.MAX_KOMI:
+        raise ValueError(f"komi should lie between -{rules.MAX_KOMI} and {rules.MAX_KOMI}")
+    return komi if komi.is_integer() else math.floor(komi) + 0.5
+
+
 class Table:
-    def __init__(self, board: rules.Board, komi: float) -> None:
-        self.board, self.komi = board, komi
+    def __init__(self, board: rules.Board, komi: float, rule_set: RuleSet = TROMP_TAYLOR) -> None:
+        self.board, self.komi, self.rules = board, komi, rule_set
         self.size, self.pass_action = board.size, board.size**2
         self.moves: list[tuple[int, int]] = []
-        """Each a player and an action."""
-        self._states = [rules.new_state(board, komi)]
+        """Each a player and an action, since the last stones were set up."""
+        self._states = [rules.new_state(board, komi, with_history=True)]
 
     def action(self, vertex: str) -> int:
         """That of `C3` or `pass`. Raises ValueError, which is an IllegalMove for a vertex off the board."""
@@ -50,12 +61,45 @@ class Table:
         """In a row, just now."""
         return int(self._states[-1][rules.PASSES])
 
+    @property
+    def turn(self) -> int:
+        """The player who is expected to move."""
+        return int(self._states[-1][rules.TURN])
+
+    @turn.setter
+    def turn(self, player: int) -> None:
+        self._states[-1][rules.TURN] = player
+
+    @property
+    def stones(self) -> np.ndarray:
+        """[H, W]"""
+        return rules.stones(self.board, self._states[-1]).copy()
+
+    @property
+    def handicap(self) -> int:
+        """Black's stones before White's first move, if they are two or more."""
+        first = rules.stones(self.board, self._states[0])
+        opening = itertools.takewhile(lambda move: move[0] == 0 and move[1] != self.pass_action, self.moves)
+        stones = int(first.sum()) + sum(1 for _ in opening)
+        return stones if stones > 1 and first.min() != rules.WHITE else 0
+
+    def set_up(self, black: Sequence[int], white: Sequence[int] = (), empty: Sequence[int] = ()) -> None:
+        """Change those points, which cannot be undone. Raises IllegalMove. After a handicap it is White's turn."""
+        state, stones = self._states[-1].copy(), self.stones
+        for points, colour in ((empty, rules.EMPTY), (black, rules.BLACK), (white, rules.WHITE)):
+            stones.flat[list(points)] = colour
+        if not rules.set_stones(self.board, state, stones):
+            raise IllegalMove("a chain has no liberty")
+        if not state[rules.MOVES]:
+            state[rules.TURN] = (stones == rules.BLACK).any() and not (stones == rules.WHITE).any()
+        self.moves, self._states = [], [state]
+
     def position(self, player: int) -> np.ndarray:
         """The state with `player` to move. Its clock stands at half time, since the limit on moves is only ours."""
         state = self._states[-1].copy()
         state[rules.TURN] = player
         state[rules.PASSES] = min(self.passes, 1)
-        state[rules.HALF_KOMI] = round(2 * self.komi)
+        state[rules.HALF_KOMI] = round(2 * (self.komi + self.rules.compensation(self.handicap)))
         state[rules.MOVES] = min(state[rules.MOVES], self.board.max_moves // 2)
         return state
 
@@ -89,6 +133,14 @@ class Table:
         rules.stones(self.board, state).flat[dead or []] = rules.EMPTY
         return rules.black_lead(self.board, state)
 
+    def count(self, dead: list[int]) -> float:
+        """Black's lead by the table's rules. Territory and prisoners are area, less every stone that was placed."""
+        if not self.rules.by_territory:
+            return self.margin(dead)
+        placed = rules.stones(self.board, self._states[0]).sum()
+        placed += sum(1 - 2 * player for player, action in self.moves if action != self.pass_action)
+        return float(self.margin(dead) + self.rules.compensation(self.handicap) - placed)
+
     def diagram(self) -> str:
         marks, size = {rules.BLACK: "X", rules.WHITE: "O", rules.EMPTY: "."}, self.size
         stones = rules.stones(self.board, self._states[-1])
@@ -98,8 +150,16 @@ class Table:
     def sgf(self, **properties: Any) -> bytes:
         """The record, with those properties at its root."""
         record = import_extra("sgfmill.sgf", "go").Sgf_game(self.size)
-        for name, value in {"KM": self.komi, "RU": "Chinese", **properties}.items():
+        for name, value in {
+            "KM": self.komi,
+            "RU": "Japanese" if self.rules.by_territory else "Chinese",
+            **properties,
+        }.items():
             record.get_root().set(name, value)
+        first = rules.stones(self.board, self._states[0])
+        record.get_root().set_setup_stones(
+            *({*map(tuple, np.argwhere(first == each))} for each in (rules.BLACK, rules.WHITE))
+        )
         for player, action in self.moves:
             point = None if action == self.pass_action else divmod(action, self.size)
             record.extend_main_sequence().set_move(COLOURS[player], point)

@@ -1,0 +1,1 @@
+"""The networks of other programs, and the readers of their files."""

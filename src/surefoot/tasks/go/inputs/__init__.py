@@ -1,0 +1,1 @@
+"""The planes that published networks were trained on."""

@@ -1,0 +1,1 @@
+"""Recorded games: SGF as people save it, and collections of it."""
