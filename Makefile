@@ -64,7 +64,7 @@ $(VENV)/.core: pyproject.toml constraints.txt
 $(FLOORS)/.ready: pyproject.toml constraints.txt tests/floors/pins.py
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(PYTHON) tests/floors/pins.py $(FLOORS_KEEP) > $(FLOORS)/pins.txt
-	$(FLOORS_BIN)/python $(PIP) --prefer-binary --constraint $(FLOORS)/pins.txt --editable ".[go,gym,onnx,optuna,pettingzoo,ray,wandb]" pytest
+	$(FLOORS_BIN)/python $(PIP) --prefer-binary --constraint $(FLOORS)/pins.txt --editable ".[go,gym,onnx,optuna,pettingzoo,ray,text,wandb]" pytest
 	touch $@
 
 # In a folder of their own: Stable-Baselines3 behaves differently wherever the old package gym can be imported.

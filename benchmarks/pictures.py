@@ -61,6 +61,9 @@ def measure(part: str, folder: Path) -> str:
 
 if __name__ == "__main__":
     # A child's peak memory starts from this process's, so this one must not import torch.
-    for part in sys.argv[1:] or ["report", *(preset for preset in tasks.presets() if preset != "dialogue")]:
+    for part in sys.argv[1:] or [
+        "report",
+        *(preset for preset in tasks.presets() if not preset.startswith("dialogue")),
+    ]:
         with tempfile.TemporaryDirectory() as scratch:
             print(measure(part, Path(scratch)), flush=True)

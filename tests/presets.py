@@ -10,6 +10,7 @@ from surefoot.envs.game import Game
 from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.methods.choice import configure
 from surefoot.sources.making import make_env
+from tests.tasks.dialogue.encoders import tiny_encoder
 
 
 def _presets_of(kind):
@@ -28,6 +29,8 @@ def small_run(preset):
     league = {"league": {"save_steps": 256, "swap_steps": 256, "team_change": 512}}
     settings = {"num_envs": 8, "rollout_steps": 32, "schedule_steps": 4096, "network.hidden": [16], "quiet": True}
     settings |= {"algorithm.minibatches": 2, "algorithm.epochs": 1}
+    if preset == "dialogue-text":
+        settings["env"] = {"encoder": tiny_encoder(), "understanding_steps": 4, "rule_dialogues": 40}
     return settings | (league if configure(preset, {}).league else {})
 
 

@@ -79,7 +79,7 @@ def area(picture, colour):
 
 
 def test_every_preset_is_covered():
-    assert {*SHORT, *GAMES, "dialogue"} == set(tasks.presets())
+    assert {*SHORT, *GAMES, "dialogue", "dialogue-text"} == set(tasks.presets())
 
 
 @pytest.mark.parametrize("preset", SHORT)

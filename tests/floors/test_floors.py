@@ -10,8 +10,10 @@ from importlib import metadata
 import pytest
 from packaging.version import Version
 
+import surefoot
 from surefoot.cli import app
 from tests.floors.pins import ROOT, floors, pins
+from tests.tasks.dialogue.encoders import tiny_encoder
 from tests.tasks.pointnav.worlds import ros_map
 
 TINY = ["num_envs=4", "rollout_steps=16", "network.hidden=[8]"]
@@ -63,6 +65,13 @@ def test_a_run_is_trained_resumed_evaluated_checked_and_reported(succeeds, tmp_p
     succeeds("export", "run", "-o", "policy.onnx")
     succeeds("report", "run", "-o", "report.html")
     assert 'data-metric="steps_per_second"' in (tmp_path / "report.html").read_text("utf-8")
+
+
+@at_the_floors
+def test_dialogue_in_words_trains_and_replies(succeeds):
+    small = [f"env.encoder={tiny_encoder()}", "env.understanding_steps=4", "env.rule_dialogues=20"]
+    succeeds("train", "dialogue-text", *TINY, *small, "steps=192", "--out", "run")
+    assert surefoot.load("run").converse().say("I need a hotel").text
 
 
 @at_the_floors

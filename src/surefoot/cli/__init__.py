@@ -7,6 +7,7 @@ import typer
 
 from surefoot import __version__
 from surefoot.cli import (
+    chat,
     check,
     episodes,
     evaluate,
@@ -42,6 +43,7 @@ app.command("import")(import_network.import_network)
 app.command()(gtp.gtp)
 app.command(short_help="Be a Go analysis engine for KaTrain.")(gtp.analysis)
 app.command()(review.review)
+app.command()(chat.chat)
 app.command()(episodes.episodes)
 app.command(
     context_settings=watch.SETTINGS, add_help_option=False, short_help="Find the first bad number in any script."

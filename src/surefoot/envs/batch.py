@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.matching import key_order
+from surefoot.envs.perception import Perception
 from surefoot.envs.room import free_bytes
 from surefoot.envs.spaces import VECTOR, ActionLayout, ObservationLayout
 from surefoot.errors import UsageError
@@ -155,6 +156,8 @@ class BatchEnv(ABC):
     """Lines that tell the user which parts of their data the env could not use."""
     one_group_at_a_time = False
     """Whether just one group plays each episode, so that the others have no return in it."""
+    perception: Perception | None = None
+    """Only a preset can have one."""
 
     def __init__(
         self,

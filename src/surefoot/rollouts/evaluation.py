@@ -154,11 +154,14 @@ class Evaluator:
         scores = _known({"return": returns, "length": episodes.length[~episodes.faulty]})
         metrics = _known(self._metrics(episodes))
         intervals = {apart(name): interval(x, bool(np.isin(x, (0, 1)).all())) for name, x in metrics.items()}
+        means = {name: float(values.mean()) for name, values in metrics.items()}
+        if perception := self._env.perception:
+            means |= {f"{perception.name}_{name}": score for name, score in perception.scores().items()}
         return {
             "episodes": len(episodes),
             **{name: float(scores[name].mean()) if name in scores else None for name in ("return", "length")},
             "steady_return": steady_mean(scores["return"].tolist()) if "return" in scores else None,
-            "metrics": {name: float(values.mean()) for name, values in metrics.items()},
+            "metrics": means,
             "intervals": intervals | {name: interval(values, False) for name, values in scores.items()},
             "cut_episodes": int(episodes.cut.sum()),
             "outlying_episodes": int(episodes.outlying.sum()),

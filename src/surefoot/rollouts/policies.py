@@ -17,6 +17,7 @@ from surefoot.config.schema import Algorithm, Config, Network, PolicySettings
 from surefoot.config.text import read_yaml
 from surefoot.envs.batch import BatchEnv, Group
 from surefoot.envs.checks.intake import AdaptedGroup
+from surefoot.envs.perception import Perception
 from surefoot.errors import UsageError, did_you_mean
 from surefoot.policy import fit
 from surefoot.policy.agent import Agent, Scaling
@@ -214,7 +215,26 @@ def load_policy(
     return policy
 
 
+def stored_perception(checkpoint: Checkpoint) -> tuple[Any, ...]:
+    """The description and the weights of the env's own network; nothing if it has none."""
+    stored = checkpoint.record.get("perception")
+    return (stored["description"], checkpoint.weights(stored["name"])) if stored else ()
+
+
+def initialise_perception(perception: Perception, config: Config, resumed: Checkpoint | None) -> None:
+    """As `initialise` does for the policies."""
+    origin = resumed or (find_checkpoint(config.init_from) if config.init_from else None)
+    if origin and (stored := stored_perception(origin)):
+        perception.restore(*stored)
+    else:
+        perception.begin()
+    perception.network.to(config.device)
+
+
 def load_policy_map(checkpoint: Checkpoint, env: BatchEnv, config: Config) -> PolicyMap:
+    """This also gives the env its own stored network, if it has one."""
+    if env.perception:
+        initialise_perception(env.perception, config, checkpoint)
     policy_map, any_bounds = {}, _plays_other_env(checkpoint, config)
     for group in env.groups:
         player = settings_of(config, group.policy).player
@@ -252,17 +272,17 @@ def loss_of(policy: str) -> str:
 def load_agent(checkpoint: Checkpoint, group: str | None, device: str) -> Agent:
     name = checkpoint.record["groups"][main_group(checkpoint, group)]
     scaling = functools.cache(functools.partial(_stored_scaling, checkpoint, name))
-    conversations = functools.partial(_conversations, checkpoint.record["state"]["env"])
+    conversations = functools.partial(_conversations, checkpoint.record["state"]["env"], stored_perception(checkpoint))
     agent = Agent(load_policy(checkpoint, name, device), scaling, conversations)
     agent.loss_weights = checkpoint.weights(loss_of(name))
     return agent
 
 
-def _conversations(stored: dict[str, Any], /, **options: Any) -> Any:
+def _conversations(stored: dict[str, Any], perception: tuple[Any, ...], /, **options: Any) -> Any:
     """`stored` holds the `source` and `env` of the run."""
     kind = tasks.env_class(stored["source"]) if stored["source"] in tasks.presets() else None
     if kind is None or not hasattr(kind, "conversations"):
         raise UsageError(f"{stored['source']} has no conversations. Give act() an observation.")
     given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
     merged = for_env(stored["env"] | layers.nest({"env": given})["env"])
-    return kind.conversations(validate(kind.Options, merged, "env."))
+    return kind.conversations(validate(kind.Options, merged, "env."), *perception)

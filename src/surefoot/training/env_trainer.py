@@ -12,6 +12,7 @@ from surefoot.algorithms.schedules import Position
 from surefoot.config import layers
 from surefoot.config.schema import Config
 from surefoot.envs.batch import Demonstrations
+from surefoot.envs.perception import Perception
 from surefoot.errors import UsageError
 from surefoot.policy.network import Design
 from surefoot.rollouts.borders.env_guard import BrokenEnv
@@ -22,7 +23,7 @@ from surefoot.rollouts.collector import Collector, Experience
 from surefoot.rollouts.curriculum import Curriculum, LessonsDone
 from surefoot.rollouts.evaluation import Evaluator, evaluation_env
 from surefoot.rollouts.league import League
-from surefoot.rollouts.policies import build_policies, describe_policies, initialise, settings_of
+from surefoot.rollouts.policies import build_policies, describe_policies, initialise, initialise_perception, settings_of
 from surefoot.rollouts.rows import named
 from surefoot.rollouts.scores import Scoreboard
 from surefoot.rollouts.transitions import Transitions, transitions
@@ -44,7 +45,7 @@ _log = logging.getLogger("surefoot")
 class EnvTrainer(ABC):
     """A subclass guards a learner for each of `learning`, calls `_take_collector`, and says how to `_improve`."""
 
-    is_rated = False
+    is_rated = trains_perception = False
     cut_words = (
         "episodes were cut, and score no better than the worst whole one. "
         "Repair the env to learn what really happens in them."
@@ -77,6 +78,9 @@ class EnvTrainer(ABC):
         if ranks.rank == 0:
             initialise(self.policies, env, config, resumed)
         self._take_first_weights()
+        if env.perception:
+            self._require_perception_trained(env.perception)
+            initialise_perception(env.perception, config, resumed)
 
         self.learning = {name: policy for name, policy in self.policies.items() if settings_of(config, name).train}
         self.groups = [group for group in env.groups if group.policy in self.learning]
@@ -95,6 +99,13 @@ class EnvTrainer(ABC):
         self._recent = FaultRate()
         self._scoreboard = Scoreboard(env, config.guard, reporter)
 
+    def _require_perception_trained(self, perception: Perception) -> None:
+        source = self._config.source
+        if not self.trains_perception:
+            raise UsageError(f"{source} first trains {perception.name}, which only the built-in on-policy methods do.")
+        if self._ranks.size > 1:
+            raise UsageError(f"{source} trains {perception.name} in one process. Use threads in the place of workers.")
+
     def _take_collector(self, collector: Collector) -> None:
         config, reporter, self.collector = self._config, self._reporter, collector
         self.extras = {name: self._add_extras(name, self._configs[name]) for name in self.learning}
@@ -104,6 +115,8 @@ class EnvTrainer(ABC):
         }
         if config.eval.every_steps and self._ranks.rank == 0:
             apart = self._stack.enter_context(contextlib.closing(evaluation_env(config)))
+            if apart.perception and self.env.perception:
+                apart.perception.follow(self.env.perception)
             evaluator = Evaluator(config, apart, self.policy_map, self.main_group, reporter)
             self.evaluate = lambda: evaluator(self._standing())
 

@@ -58,8 +58,9 @@ def test_an_update_moves_the_weights_as_stable_baselines_does(name):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_first_ratio_of_every_update_is_one(preset, tmp_path):
+    steps = 1280 if preset == "dialogue-text" else 768  # Its first two updates go to understanding.
     run = surefoot.train(
-        preset, tmp_path, steps=768, **small_run(preset) | {"algorithm.minibatches": 1, "imitation": None}
+        preset, tmp_path, steps=steps, **small_run(preset) | {"algorithm.minibatches": 1, "imitation": None}
     )
     divergences = [value for row in metrics(run) for key, value in row.items() if key.endswith("/kl")]
     assert len(divergences) >= 3

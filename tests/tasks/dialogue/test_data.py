@@ -1,5 +1,6 @@
 """Reading a MultiWOZ folder."""
 
+import json
 import zipfile
 
 import numpy as np
@@ -10,7 +11,7 @@ from surefoot.tasks.dialogue.acts import SYSTEM_LABELS
 from surefoot.tasks.dialogue.corpora import multiwoz
 from surefoot.tasks.dialogue.corpora.corpus import open_corpus
 from surefoot.tasks.dialogue.goals import Wish
-from surefoot.tasks.dialogue.tracker import FEATURES
+from surefoot.tasks.dialogue.observation import FEATURES
 from tests.presets import small_env
 from tests.tasks.dialogue.folders import dialogues, make_folder, tables, write
 
@@ -54,7 +55,7 @@ def test_the_rule_policy_demonstrates_only_the_domains_that_a_split_lacks(tmp_pa
     env = small_env("dialogue", env={"data": make_folder(tmp_path, "train.json")})
     shown = env.demonstrations(env.groups[0])
     bits = np.flatnonzero(shown.action[shown.episode >= 2].any(0))
-    assert {SYSTEM_LABELS[bit].domain for bit in bits} == {"Hospital", "Police", "general"}
+    assert {SYSTEM_LABELS[bit].domain for bit in bits} == {"Hospital", "Police"}
     assert "No goal has Hospital or Police" in shown.notes[-1]
 
 
@@ -129,3 +130,74 @@ def test_a_split_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monke
     monkeypatch.setattr(multiwoz, "MAX_SPLIT_BYTES", 1000)
     with pytest.raises(surefoot.UsageError, match=r"val\.json\.zip holds over 1,000 bytes"):
         small_env("dialogue", env={"data": make_folder(tmp_path, "val.json.zip")})
+
+
+def own_folder(path, list_suffix="txt"):
+    """As MultiWOZ_2.1.zip unpacks: all splits in one file, the databases beside it, and a taxi file that is no JSON."""
+    for name, stored in tables().items():
+        write(path / f"{name}_db.json", stored)
+    (path / "taxi_db.json").write_text("""[\n "taxi_colors" : ["red",'blue'],\n "taxi_types": ['van']\n]""")
+    outing, meal = dialogues().values()
+    meal["log"][1]["dialog_act"] = "No Annotation"
+    meal["log"] += outing["log"]
+    write(path / "data.json", {"A.json": outing, "B.json": meal, "C.json": outing, "D.json": meal})
+    (path / f"valListFile.{list_suffix}").write_text("C.json\n")
+    (path / f"testListFile.{list_suffix}").write_bytes("D.json\r\n\r\n".encode("utf-8-sig"))
+    return str(path)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "json"])
+def test_multiwozs_own_folder_is_split_by_its_lists(tmp_path, suffix):
+    data = own_folder(tmp_path, suffix)
+    training, test = open_corpus(data, None, False), open_corpus(data, "test", True)
+    assert (list(training.goals), list(test.goals)) == (["A.json", "B.json"], ["D.json"])
+    assert (training.is_for_training, test.is_for_training) == (True, False)
+    assert [row["Car"] for row in training.database["Taxi"].rows] == ["red van", "blue van"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda path: path.unlink(), "testListFile.txt is not beside it"),
+        (lambda path: path.write_text("E.json"), "lists E.json"),
+        (lambda path: path.write_text(" "), "lists no dialogue"),
+    ],
+)
+def test_without_a_sound_list_the_test_split_is_not_trained_on(tmp_path, damage, complaint):
+    data = own_folder(tmp_path)
+    damage(tmp_path / "testListFile.txt")
+    with pytest.raises(surefoot.UsageError, match=complaint):
+        open_corpus(data, None, False)
+
+
+def test_the_taxi_object_may_stand_in_a_list(tmp_path):
+    write(make_folder(tmp_path) / "db" / "taxi_db.json", [tables()["taxi"]])
+    assert len(multiwoz.read_database(tmp_path)["Taxi"].rows) == 2
+
+
+def rewritten(*changes):
+    text = json.dumps(dialogues())
+    for old, new in changes:
+        text = text.replace(old, new)
+    return json.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "complaint"),
+    [
+        ("train/dialogues_001.json", [], "MultiWOZ 2.2"),
+        ("train.json", [{"dialogue_id": "X", "turns": []}], "MultiWOZ 2.2"),
+        ("train.json", rewritten(('"area": "north", "name"', '"area": ["north"], "name"')), "MultiWOZ 2.2"),
+        ("train.json", rewritten(('"Name"', '"name"'), ('"Phone"', '"phone"')), "such as Hotel-Request-phone"),
+        ("train.json", rewritten(("dialog_act", "other")), "MultiWOZ 2.0"),
+        ("data.zip", {}, "ConvLab-3's unified format"),
+        ("train.json", [{"data_split": "train", "turns": []}], "ConvLab-3's unified format"),
+        ("MultiWOZ_2.1/data.json", {}, "Give env.data=.*MultiWOZ_2.1"),
+    ],
+)
+def test_other_versions_are_refused_by_name(tmp_path, file, content, complaint):
+    path = make_folder(tmp_path) / file
+    path.parent.mkdir(exist_ok=True)
+    write(path, content)
+    with pytest.raises(surefoot.UsageError, match=complaint):
+        open_corpus(str(tmp_path), None, False)

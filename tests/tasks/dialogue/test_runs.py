@@ -56,7 +56,7 @@ def test_a_program_can_converse_with_a_loaded_policy(imitated):
     assert ("Recommend", "Hotel", "Name", "otter hotel") in talk.respond([("inform", "hotel", "name", "Otter Hotel")])
     assert other.respond([("Inform", "Restaurant", "Food", "martian")]) == [("NoOffer", "Restaurant", "none", "none")]
     assert talk.respond([("Request", "Hotel", "Type")]) == [("Inform", "Hotel", "Type", "hotel")]
-    (booked,) = talk.respond([("Inform", "Hotel", *pair) for pair in (("Day", "monday"), ("People", 2), ("Stay", 3))])
+    *_, booked = talk.respond([("Inform", "Hotel", *pair) for pair in (("Day", "monday"), ("People", 2), ("Stay", 3))])
     assert (booked.intent, booked.slot, booked.value) == ("Book", "Ref", "00000004")
 
 
@@ -66,16 +66,25 @@ def test_a_conversation_can_use_other_databases(imitated, tmp_path):
     assert talk.respond([("Request", "Hotel", "Phone")]) == [("Inform", "Hotel", "Phone", "202")]
 
 
-def test_what_cannot_be_said_is_refused(imitated, tmp_path):
+def test_acts_that_cannot_be_used_are_set_aside_and_the_dialogue_goes_on(imitated):
     talk = surefoot.load(imitated).converse()
-    wrong = {
-        "not an act": "hello",
-        "Did you mean": ("Inform", "Hotel", "Aera", "x"),
-        "value": ("Inform", "Hotel", "Area"),
-    }
-    for complaint, act in wrong.items():
-        with pytest.raises(surefoot.UsageError, match=complaint):
-            talk.respond([act])
+    odd = [("Inform", "Bus", "Day", "friday"), ("Inform", "Hotel", "Aera", "x"), ("Inform", "Hotel", "Area", "none")]
+    assert talk.respond([*odd, ("Inform", "Hotel", "Name", "otter hotel")])
+    assert (talk.ignored, talk.belief) == (odd, {"Hotel": {"Name": "otter hotel"}})
+    for act in ("Inform", "Hotel", "Choice", "any"), ("Inform", "Hotel", "NotBook", "none"), ("thank", "general"):
+        assert talk.respond([act])
+        assert not talk.ignored
+    assert talk.respond([("Request", "Hotel", "Type")]) == [("Inform", "Hotel", "Type", "hotel")]
+
+
+def test_what_is_no_act_is_refused(imitated, tmp_path, command):
+    talk = surefoot.load(imitated).converse()
+    with pytest.raises(surefoot.UsageError, match="not an act"):
+        talk.respond(["hello"])
+    with pytest.raises(surefoot.UsageError, match="train dialogue-text"):
+        talk.say("hello")
+    status, _, errors = command("chat", imitated.path)
+    assert (status, "dialogue-text" in errors) == (2, True)
     with pytest.raises(surefoot.UsageError, match="cartpole has no conversations"):
         surefoot.load(surefoot.train("cartpole", tmp_path, steps=0, quiet=True)).converse()
 

@@ -6,6 +6,7 @@ from typing import Any
 from surefoot.config.layers import Layer
 from surefoot.config.schema import Config
 from surefoot.guard.incidents import Incident
+from surefoot.methods.on_policy.imitation import perceiving
 from surefoot.methods.on_policy.learner import PolicyLearner
 from surefoot.methods.on_policy.losses import loss_of_first_release
 from surefoot.methods.on_policy.ranks.leader import Leader
@@ -16,6 +17,7 @@ from surefoot.runtime.faults import Reporter
 from surefoot.sources.making import World
 from surefoot.training.env_method import ENV_KEYS, EnvMethod, rebuilt
 from surefoot.training.trainer import Trainer
+from surefoot.updates.learner import Learner
 from surefoot.updates.tracing import saved_minibatch
 
 _ALGORITHM_KEYS = (
@@ -47,8 +49,10 @@ class OnPolicyMethod(EnvMethod):
             return Leader(config, world, reporter, resumed, stack)
         return OnPolicy(config, reporter, resumed, stack, world=world)
 
-    def learner(self, incident: Incident) -> PolicyLearner:
+    def learner(self, incident: Incident) -> Learner:
         evidence = incident.evidence
+        if perceiving.EVIDENCE in evidence:
+            return perceiving.PerceptionLearner.rebuilt(incident)
         learner = PolicyLearner(*rebuilt(incident), learning_rate=0.0)
         learner.use_loss(evidence.get("loss") or loss_of_first_release(saved_minibatch(incident)))
         learner.load_coefficients(evidence["coefficients"])

@@ -13,6 +13,7 @@ from surefoot.envs.kernels.compiled import CompiledEnv
 from surefoot.errors import UsageError
 from surefoot.fused.coverage import fusion
 from surefoot.methods.on_policy.batches import Batch, Extra, make_batch
+from surefoot.methods.on_policy.imitation.perceiving import Perceiving
 from surefoot.methods.on_policy.imitation.stages import IMITATION, WARM_UP, Stages
 from surefoot.methods.on_policy.learner import PolicyLearner
 from surefoot.methods.on_policy.losses import CRITIC_ONLY, KL_REGULARISED, PLAIN
@@ -38,7 +39,7 @@ COPIES_FOR_OUTCOMES = 3
 
 
 class OnPolicy(EnvTrainer):
-    method = METHOD
+    method, trains_perception = METHOD, True
     recoveries: dict[str, Recovery]
 
     def __init__(
@@ -58,6 +59,7 @@ class OnPolicy(EnvTrainer):
         self.recoveries = {name: self._recovery_of(name, policy) for name, policy in self.learning.items()}
         # This comes first, so that what the extras record of a script is the same on a resume after the imitation.
         self._take_collector(self._make_collector())
+        self._perceiving = Perceiving(self.env.perception, config, reporter) if self.env.perception else None
         self.stages = None
         if config.imitation:
             saved = resumed.state()["trainer"].get("phases") if resumed else None
@@ -108,7 +110,8 @@ class OnPolicy(EnvTrainer):
             )
 
     def prepare(self) -> list[str]:
-        return [*super().prepare(), *(self.stages.notes if self.stages else ())]
+        notes = self.env.perception.notes if self.env.perception else ()
+        return [*super().prepare(), *notes, *(self.stages.notes if self.stages else ())]
 
     @property
     def is_finished(self) -> bool:
@@ -119,6 +122,8 @@ class OnPolicy(EnvTrainer):
         return self.stages.current if self.stages else None
 
     def _improve(self, experience: Experience, at: Position) -> dict[str, Any]:
+        if self._perceiving and not self._perceiving.is_finished:
+            return self._perceive(self._perceiving, at)
         stages, stage = self.stages, self._stage
         metrics: dict[str, Any] = {"phase": stage} if stage else {}
         if stages and stage == IMITATION:
@@ -128,6 +133,12 @@ class OnPolicy(EnvTrainer):
         if stages and (stages.advance(experience.steps) or stage == IMITATION):
             self._forget_history()
         return metrics
+
+    def _perceive(self, perceiving: Perceiving, at: Position) -> dict[str, Any]:
+        metrics = perceiving.learn(at)
+        if perceiving.is_finished:
+            self.start()
+        return {"phase": perceiving.name, **metrics}
 
     def _imitate(self, stages: Stages, at: Position) -> dict[str, float]:
         """Rank 0 does this alone, and hands the others the result."""
@@ -197,16 +208,26 @@ class OnPolicy(EnvTrainer):
             self.recoveries[name] = Recovery(name, recovery.updater, self._configs[name], self._reporter, self._ranks)
             self.extras[name].follow(self.recoveries[name])
 
+    def description(self) -> dict[str, Any]:
+        own = self.env.perception
+        stored = {"perception": {"name": own.name, "description": own.description()}} if own else {}
+        return super().description() | stored
+
     def weights(self) -> dict[str, Any]:
-        losses = {loss_of(name): recovery.learner.loss_weights() for name, recovery in self.recoveries.items()}
-        return super().weights() | {name: weights for name, weights in losses.items() if weights}
+        beside = {loss_of(name): recovery.learner.loss_weights() for name, recovery in self.recoveries.items()}
+        if perception := self.env.perception:
+            beside[perception.name] = perception.weights()
+        return super().weights() | {name: weights for name, weights in beside.items() if weights}
 
     def state_dict(self, with_episodes: bool = True) -> dict[str, Any]:
-        return super().state_dict(with_episodes) | {"phases": self.stages.state_dict() if self.stages else None}
+        state = super().state_dict(with_episodes) | {"phases": self.stages.state_dict() if self.stages else None}
+        return state | ({"perceiving": self._perceiving.state_dict()} if self._perceiving else {})
 
     def load(self, state: dict[str, Any], same_env: bool) -> bool:
         if self.stages:
             self.stages.load_state_dict(state["phases"])
+        if self._perceiving:
+            self._perceiving.load_state_dict(state["perceiving"])
         assert self._resumed is not None
         learners = {
             name: recovery.resume_loss(state["learners"][name], self._resumed.weights(loss_of(name)))

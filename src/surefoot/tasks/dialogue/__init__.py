@@ -1,3 +1,3 @@
-"""Task-oriented dialogue on MultiWOZ, in dialogue acts: the policy is the system, and the user is simulated."""
+"""Task-oriented dialogue on MultiWOZ, in acts or in words: the policy is the system, and the user is simulated."""
 
-PRESETS = {"dialogue": "env:DialogueEnv"}
+PRESETS = {"dialogue": "env:DialogueEnv", "dialogue-text": "text_env:TextDialogueEnv"}

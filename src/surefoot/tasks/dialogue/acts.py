@@ -10,8 +10,8 @@ PLACES = ("Attraction", "Hotel", "Restaurant")
 TELLING = frozenset({"Inform", "Recommend", "OfferBook", "OfferBooked", "Book"})
 BOOKED = frozenset({"Book", "OfferBooked"})
 REFUSING = frozenset({"NoOffer", "NoBook"})
-SAME = {"Area": "the same area", "Day": "the same day", "People": "the same group", "Price": "the same price range"}
-"""What a user may say in the place of the value that it last gave for the slot."""
+CHOICE, NOT_BOOK = "Choice", "NotBook"
+"""Slots of a user's `Inform` that set no constraint: `any` of the matches will do, or some `other`; no booking."""
 MAX_TURNS = 20
 """Of the system. The user then leaves."""
 
@@ -107,5 +107,6 @@ def _system_labels() -> Iterator[Label]:
 # Every stored policy depends on the order of both lists.
 USER_LABELS = tuple(_user_labels())
 SYSTEM_LABELS = tuple(_system_labels())
+USER_ACTS = frozenset(label[:3] for label in USER_LABELS)
 BIT = {label: bit for bit, label in enumerate(SYSTEM_LABELS)}
 """The place of each system label in an action."""

@@ -1,41 +1,106 @@
-"""A trained policy, as a partner that a program talks to in dialogue acts."""
+"""A trained policy, as a partner that a program talks to in dialogue acts, and a person in words."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from surefoot.errors import UsageError, did_you_mean
-from surefoot.tasks.dialogue.acts import NONE, USER_LABELS, Act
+from surefoot.errors import UsageError
+from surefoot.tasks.dialogue.acts import CHOICE, DOMAINS, GENERAL, NONE, NOT_BOOK, USER_ACTS, Act
 from surefoot.tasks.dialogue.corpora.multiwoz import clean
 from surefoot.tasks.dialogue.database import Database
-from surefoot.tasks.dialogue.tracker import FEATURES, Tracker
+from surefoot.tasks.dialogue.observation import columns
+from surefoot.tasks.dialogue.tracker import Tracker
+from surefoot.tasks.dialogue.words import cues, replies
+from surefoot.tasks.dialogue.words.text import split
+from surefoot.tasks.dialogue.words.utterances import Context, Utterance
 
-_KNOWN = {" ".join(label[:3]).casefold(): label for label in USER_LABELS}
+if TYPE_CHECKING:
+    from surefoot.tasks.dialogue.understanding.reader import Reader
+
+MAX_CHARACTERS = 2000
+_WITHOUT_CONSTRAINT = {("Inform", domain, slot) for domain in DOMAINS for slot in (CHOICE, NOT_BOOK)}
+_KNOWN = {" ".join(act).casefold(): act for act in USER_ACTS | _WITHOUT_CONSTRAINT}
+_COURTESIES = {"greet": ("greet",), "thank": ("welcome", "reqmore"), "bye": ("bye",)}
+
+
+class Reply(NamedTuple):
+    text: str
+    acts: list[Act]
+    """What `text` says."""
+    heard: list[Act]
+    """What the user's words were taken to say, in the acts that MultiWOZ annotates."""
+    cue: str | None = None
+    """`accept`, `decline`, `any` or `other`, if the words were such a reply. MultiWOZ has no acts for those."""
 
 
 class Conversation:
     """One dialogue. Every booking that has all its details succeeds."""
 
-    def __init__(self, policy: Callable[[np.ndarray], Any], database: Database) -> None:
-        self._policy, self._tracker = policy, Tracker(database)
+    def __init__(self, policy: Any, database: Database, reader: "Reader | None" = None) -> None:
+        self._policy: Callable[[np.ndarray], Any] = policy
+        self._size: int = policy.observation_space.n
+        self._tracker, self._reader = Tracker(database), reader
+        self.ignored: list[Act] = []
+        """The acts of the last turn given to `respond` for which the system has no use."""
+
+    @property
+    def knows_words(self) -> bool:
+        """Whether `say` works."""
+        return self._reader is not None
+
+    @property
+    def belief(self) -> dict[str, dict[str, str]]:
+        """What the user is believed to want: the value of each slot, by domain."""
+        return {domain: dict(each.values) for domain, each in self._tracker.beliefs.items() if each.values}
 
     def respond(self, acts: Iterable[Sequence[Any]]) -> list[Act]:
         """The system's turn after the user's. An act is (intent, domain, slot, value)."""
-        self._tracker.hear([_understood(act) for act in acts])
-        observation = np.zeros(len(FEATURES), np.int8)
-        observation[self._tracker.columns()] = 1
-        return self._tracker.speak(np.flatnonzero(self._policy(observation)).tolist())
+        given = [_as_act(act) for act in acts]
+        usable = [_usable(act) for act in given]
+        self.ignored = [act for act, found in zip(given, usable, strict=True) if found is None]
+        self._tracker.hear(filter(None, usable))
+        return self._decide()
+
+    def say(self, text: str) -> Reply:
+        """The system's reply to the user's words."""
+        if self._reader is None:
+            raise UsageError("This policy knows only acts, which respond() takes. For words, train dialogue-text.")
+        if not isinstance(text, str):
+            raise UsageError(f"say() takes text, not a {type(text).__name__}. Acts go to respond().")
+        tracker, words = self._tracker, split(text[:MAX_CHARACTERS])
+        if len(text.strip()) > MAX_CHARACTERS or not self._reader.fits(words):
+            return Reply(replies.TOO_LONG, [], [])
+        (reading,) = self._reader.read([Utterance(tuple(words), context=Context(tracker.domain, tracker.asked))])
+        tracker.hear([*reading.acts, *cues.meaning(reading, words, tracker)], in_words=True)
+        heard, acts = list(tracker.heard[: len(reading.acts)]), self._decide()
+        return Reply(replies.in_words(acts, tracker), acts, heard, reading.cue)
+
+    def _decide(self) -> list[Act]:
+        """Courtesies are returned by rule, since the simulated user has none to learn them from."""
+        tracker = self._tracker
+        if tracker.heard and all(act.domain == GENERAL for act in tracker.heard):
+            turn = [Act(intent, GENERAL) for intent in _COURTESIES[tracker.heard[-1].intent]]
+            tracker.record([], turn)
+            return turn
+        observation = np.zeros(self._size, np.int8)
+        observation[columns(tracker)] = 1
+        turn = tracker.speak(np.flatnonzero(self._policy(observation)).tolist())
+        return [act for act in turn if act.value != NONE or act.slot == NONE] or [Act("reqmore", GENERAL)]
 
 
-def _understood(act: Any) -> Act:
+def _as_act(act: Any) -> Act:
     if not isinstance(act, list | tuple) or not 2 <= len(act) <= len(Act._fields):
         raise UsageError(f"{act!r} is not an act. Give a list of them, such as [('Inform', 'Hotel', 'Area', 'north')].")
-    intent, domain, slot, value = Act(*map(str, act))
-    name = f"{intent} {domain} {slot}".casefold()
-    if name not in _KNOWN:
-        raise UsageError(f"A user has no act {intent} {domain} {slot}.{did_you_mean(name, _KNOWN)}")
-    label, given = _KNOWN[name], clean(value)
-    if label.intent == "Inform" and label.slot != NONE and given is None:
-        raise UsageError(f"{act!r} needs a value. To take a constraint back, give dontcare.")
-    return Act(label.intent, label.domain, label.slot, given or NONE)
+    return Act(*map(str, act))
+
+
+def _usable(act: Act) -> Act | None:
+    known = _KNOWN.get(" ".join(act[:3]).casefold())
+    if known is None:
+        return None
+    intent, domain, slot = known
+    if intent == "Request":
+        return Act(intent, domain, slot, "?")
+    value = clean(act.value)
+    return None if value is None and slot not in (NONE, CHOICE, NOT_BOOK) else Act(intent, domain, slot, value or NONE)

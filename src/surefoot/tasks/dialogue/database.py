@@ -16,6 +16,9 @@ UNKNOWN = "unknown"
 TIMES = ("Leave", "Arrive")
 LIKENESS = 0.9
 """A value in no row stands for one that is this alike. `north african` is too far from `north american`."""
+MOST_RANKS = 3
+_MOST_TO_SORT = 200
+"""More trains than this are not all of one route and one day."""
 _SYNONYMS = {"center": "centre", "free": "yes"}
 _DAY_MINUTES = 24 * 60
 
@@ -52,6 +55,7 @@ class Table:
                 self._index[slot][_key(value)] |= 1 << number
         self.meeting = functools.lru_cache(4096)(self._meeting)
         self.holding = functools.lru_cache(4096)(self._holding)
+        self.ranked = functools.lru_cache(4096)(self._ranked)
 
     def find(self, constraints: Mapping[str, str]) -> Rows:
         """The rows that meet all `constraints`. Those on slots that the table lacks are met by any."""
@@ -62,6 +66,12 @@ class Table:
 
     def contradicts(self, slot: str, wanted: str, offered: str) -> bool:
         return slot in self._index and not self.meeting(slot, wanted) & self.holding(slot, offered)
+
+    def _ranked(self, rows: Rows, latest_first: bool) -> list[int]:
+        """The first few of `rows`. Trains go by the clock, and for who must arrive by some time the latest is best."""
+        if "Leave" not in self._index or rows.bit_count() > _MOST_TO_SORT:
+            return numbers(rows, MOST_RANKS)
+        return sorted(numbers(rows, _MOST_TO_SORT), key=self._timetable.__getitem__, reverse=latest_first)[:MOST_RANKS]
 
     def _holding(self, slot: str, value: str) -> Rows:
         """The rows that have this very value."""
@@ -95,8 +105,7 @@ Database = dict[str, Table]
 
 def cab_for(fleet: Table, ride: Mapping[str, str]) -> Rows:
     """The one cab that is sent for a ride, once its ends and a time are known."""
-    known = sorted((slot, value) for slot, value in ride.items() if value != DONT_CARE)
-    slots = {slot for slot, _ in known}
-    if not slots >= {"Depart", "Dest"} or slots.isdisjoint(TIMES):
+    if not ride.keys() >= {"Depart", "Dest"} or ride.keys().isdisjoint(TIMES):
         return 0
+    known = sorted((slot, value) for slot, value in ride.items() if value != DONT_CARE)
     return 1 << zlib.crc32(repr(known).encode()) % len(fleet.rows)

@@ -1,6 +1,6 @@
 """One simulated dialogue: the user, the system's tracker and the judge, turn by turn, and the reward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -14,40 +14,60 @@ from surefoot.tasks.dialogue.user import User
 TURN_COST, DOMAIN_REWARD, SUCCESS_REWARD = 1.0, 5.0, 40.0
 
 
+class Heard(NamedTuple):
+    acts: Sequence[Act]
+    text: str = ""
+    """The words, if the turn was really put into words."""
+
+
+Channel = Callable[[Sequence[Act], Tracker, Random], Heard]
+"""What the system makes of a turn that comes in words."""
+
+
 class Exchange(NamedTuple):
     topic: str
     user: Sequence[Act]
+    heard: Heard
     system: Sequence[Act]
 
 
 class Dialogue:
-    def __init__(self, goal: Goal, database: Database, random: Random, extra_cost: float) -> None:
-        self.goal, self._extra_cost = goal, extra_cost
+    def __init__(
+        self, goal: Goal, database: Database, random: Random, extra_cost: float, channel: Channel | None = None
+    ) -> None:
+        self.goal, self._random, self._extra_cost, self._channel = goal, random, extra_cost, channel
         self.user, self.judge = User(goal, database, random), Judge(goal, database)
         self.tracker = Tracker(database, {wish.domain: wish.failing_booking for wish in goal})
         self.exchanges: list[Exchange] = []
         self.verdicts: list[Verdict] = []
         """On each wish. Empty until the dialogue is over."""
-        self.tracker.hear(self.user.take_initiative())
+        self._pass_on(self.user.speak())
 
     @property
     def succeeded(self) -> bool:
         return bool(self.verdicts) and not any(verdict.faults for verdict in self.verdicts)
 
+    def _pass_on(self, turn: Sequence[Act]) -> None:
+        channel = None if self.user.has_left else self._channel
+        self.last_turn = turn
+        self._heard = channel(turn, self.tracker, self._random) if channel else Heard(turn)
+        self.tracker.hear(self._heard.acts, in_words=channel is not None)
+
     def step(self, bits: Sequence[int]) -> float:
         """The system's turn, given by the set bits of an action, then the user's. Gives the reward."""
-        user, judge, tracker = self.user, self.judge, self.tracker
-        current, extras = user.current, len(judge.extras)
-        topic, turn = self.goal[current].domain, tracker.speak(bits)
-        self.exchanges.append(Exchange(topic, tracker.heard, turn))
-        judge.hear(turn, topic)
-        tracker.hear(user.respond(turn))
+        user, judge = self.user, self.judge
+        errand, extras = user.errand, len(judge.extras)
+        assert errand is not None
+        turn = self.tracker.speak(bits)
+        self.exchanges.append(Exchange(errand.wish.domain, self.last_turn, self._heard, turn))
+        judge.hear(turn, self.last_turn[-1].domain)
+        self._pass_on(user.respond(turn))
 
         reward = -TURN_COST - self._extra_cost * (len(judge.extras) - extras)
-        if user.current > current and not judge.verdict(user.errands[current]).faults:
+        if errand.is_finished and not judge.verdict(errand).faults:
             reward += DOMAIN_REWARD  # Paid as the user moves on, so only once: stalling earns nothing.
         if user.has_left or len(self.exchanges) == MAX_TURNS:
-            self.verdicts = [judge.verdict(errand) for errand in user.errands]
+            self.verdicts = [judge.verdict(each) for each in user.errands.values()]
             # A failure is charged for every turn it might have had, or making the user hang up would pay.
             reward += SUCCESS_REWARD if self.succeeded else -TURN_COST * (MAX_TURNS - len(self.exchanges))
         return reward

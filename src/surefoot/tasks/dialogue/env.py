@@ -18,11 +18,11 @@ from surefoot.tasks.dialogue.acts import DOMAINS, MAX_TURNS, SYSTEM_LABELS
 from surefoot.tasks.dialogue.conversation import Conversation
 from surefoot.tasks.dialogue.corpora import recordings
 from surefoot.tasks.dialogue.corpora.corpus import open_corpus, open_database
-from surefoot.tasks.dialogue.dialogue import Dialogue
+from surefoot.tasks.dialogue.dialogue import Channel, Dialogue
 from surefoot.tasks.dialogue.goals import GoalModel
 from surefoot.tasks.dialogue.judge import METRICS
+from surefoot.tasks.dialogue.observation import FEATURES, columns
 from surefoot.tasks.dialogue.scripted import rule_policy
-from surefoot.tasks.dialogue.tracker import FEATURES
 from surefoot.tasks.dialogue.transcripts import transcript
 
 MAX_ENVS = 4096
@@ -31,7 +31,9 @@ STATE = ("streams", "seeds", "begun", "turns", "history")
 
 class DialogueOptions(Settings):
     data: str | None = Field(
-        None, min_length=1, description="A folder in ConvLab-2's MultiWOZ layout. Default: a small made-up town."
+        None,
+        min_length=1,
+        description="A folder of MultiWOZ 2.1, its own or ConvLab-2's. Default: a small made-up town.",
     )
     split: Literal["train", "val", "test"] | None = Field(
         None, description="Evaluate on the real goals of this split. Default: goals drawn as in training."
@@ -48,11 +50,13 @@ class DialogueEnv(BatchEnv):
     """A dialogue follows from its seed and its actions. Only those are saved, and it is played again when loaded."""
 
     Options = DialogueOptions
+    features = FEATURES
 
     def __init__(self, options: DialogueOptions, setup: Setup) -> None:
         if setup.num_envs > MAX_ENVS:
             raise UsageError(f"num_envs={setup.num_envs}: dialogues are stepped one by one, up to {MAX_ENVS:,}.")
-        self._system = Group("system", 1, spaces.MultiBinary(len(FEATURES)), spaces.MultiBinary(len(SYSTEM_LABELS)))
+        seen, said = spaces.MultiBinary(len(self.features)), spaces.MultiBinary(len(SYSTEM_LABELS))
+        self._system = Group("system", 1, seen, said)
         parts = ["", *(f"{domain.lower()}/" for domain in DOMAINS if setup.evaluation)]
         super().__init__(setup.num_envs, [self._system])
         self._scores = self.zeros(len(parts), len(METRICS))
@@ -72,7 +76,7 @@ class DialogueEnv(BatchEnv):
         self.history = np.packbits(self.zeros(MAX_TURNS, len(SYSTEM_LABELS), dtype=bool), -1)
 
     @staticmethod
-    def conversations(options: DialogueOptions) -> Callable[[Callable[..., Any]], Conversation]:
+    def conversations(options: DialogueOptions, *stored: Any) -> Callable[[Callable[..., Any]], Conversation]:
         """What starts a conversation with a policy."""
         return functools.partial(Conversation, database=open_database(options.data))
 
@@ -141,8 +145,13 @@ class DialogueEnv(BatchEnv):
     def _open(self, env: int) -> Dialogue:
         random = Random(int(self.seeds[env]))
         goal = self._model.draw(random) if self._model else self._corpus.goals[self._name(env)]
-        self._dialogues[env] = Dialogue(goal, self._corpus.database, random, self._options.extra_cost)
+        channel = self._channel(random)
+        self._dialogues[env] = Dialogue(goal, self._corpus.database, random, self._options.extra_cost, channel)
         return self._dialogues[env]
+
+    def _channel(self, random: Random) -> Channel | None:
+        """None for a dialogue in acts."""
+        return None
 
     def _finish(self, env: int) -> None:
         dialogue, (whole, *by_domain) = self._dialogues[env], self._scores[env]
@@ -153,7 +162,7 @@ class DialogueEnv(BatchEnv):
             self._transcripts[env].append(transcript(dialogue, self._name(env)))
 
     def _observe(self, array: np.ndarray, envs: list[int]) -> None:
-        _write_bits(array, {env: self._dialogues[env].tracker.columns() for env in envs})
+        _write_bits(array, {env: columns(self._dialogues[env].tracker) for env in envs})
 
 
 def _set_bits(rows: np.ndarray) -> list[list[int]]:

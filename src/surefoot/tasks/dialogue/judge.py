@@ -43,8 +43,9 @@ class Judge:
         """The false positives: the domain and slot of what was told without a value, or without being wanted."""
 
     def hear(self, turn: Sequence[Act], topic: str) -> None:
-        """A turn of the system, whose `Booking` acts are about `topic`."""
-        for intent, domain, slot, value in reversed(turn):  # Of two values for a slot, the first counts.
+        """A turn of the system, after one of the user about `topic`. `Booking` is the domain last named by either."""
+        for intent, domain, slot, value in turn:
+            topic = domain if domain in DOMAINS else topic
             if intent not in TELLING or slot == NONE:
                 continue
             about = topic if domain == BOOKING else domain

@@ -1,127 +1,161 @@
-"""The system's side of a dialogue: what it knows, what its policy sees of that, and the values of the acts it picks."""
+"""The system's side of a dialogue: what it knows, and the values of the acts that its policy picks."""
 
-import bisect
 from collections.abc import Iterable, Mapping, Sequence
 
-from surefoot.tasks.dialogue import acts
-from surefoot.tasks.dialogue.acts import BOOKING, DOMAINS, DONT_CARE, NONE, REFUSING, SAME, TELLING, Act, Label
-from surefoot.tasks.dialogue.database import Database, Rows, cab_for, numbers
-from surefoot.tasks.dialogue.goals import Values
-
-MATCH_BUCKETS = (0, 1, 2, 3, 4, 5, 11, 41)
-"""The least number of matches in each. The wide ones are for trains."""
-TURN_BUCKET = 5
-FEATURES: tuple[tuple[object, ...], ...] = (
-    *(("system", *label) for label in acts.SYSTEM_LABELS),  # First, so that a label's column is its bit.
-    *(("user", *label[:3]) for label in acts.USER_LABELS),
-    *(("filled", name, slot) for name, domain in DOMAINS.items() for slot in domain.constraints + domain.booking),
-    *(("any", name, slot) for name, domain in DOMAINS.items() for slot in domain.constraints + domain.booking),
-    *(("wanted", *label[1:3]) for label in acts.USER_LABELS if label.intent == "Request"),
-    *(("booked", name) for name, domain in DOMAINS.items() if domain.booking),
-    *(("domain", name) for name in DOMAINS),
-    *(("matches", least) for least in MATCH_BUCKETS),
-    *(("booking", state) for state in ("possible", "full")),
-    *(("turns", first) for first in range(0, acts.MAX_TURNS, TURN_BUCKET)),
+from surefoot.tasks.dialogue.acts import (
+    BIT,
+    BOOKED,
+    BOOKING,
+    CHOICE,
+    DOMAINS,
+    NONE,
+    NOT_BOOK,
+    PLACES,
+    REFUSING,
+    SYSTEM_LABELS,
+    TELLING,
+    Act,
+    Label,
 )
-"""What each bit of an observation means."""
-_COLUMN = {feature: column for column, feature in enumerate(FEATURES)}
+from surefoot.tasks.dialogue.belief import Belief
+from surefoot.tasks.dialogue.database import Database
+from surefoot.tasks.dialogue.goals import Values
+from surefoot.tasks.dialogue.references import THERE, domain_named, place_meant, refers_back
+
+_FULL = Label("NoBook", BOOKING)
 
 
 class Tracker:
     def __init__(self, database: Database, full: Mapping[str, Values] | None = None) -> None:
-        """`full` gives, by domain, the details with which a booking cannot be made."""
-        self._database, self._full = database, full or {}
-        self.belief: dict[str, Values] = {name: {} for name in DOMAINS}
+        """`full` gives, by domain, the details with which a booking fails. Only an attempt finds that out."""
+        self._full = full or {}
+        self.beliefs = {name: Belief(name, database[name]) for name in DOMAINS}
         self.domain: str | None = None
         """The one that the user last mentioned."""
-        self.wanted: dict[tuple[str, str], None] = {}
-        """The domain and slot of each request that has had no answer."""
-        self.booked: set[str] = set()
         self.heard: Sequence[Act] = ()
-        self._spoken: Sequence[int] = ()
-        self._latest: Values = {}
-        self._turns = 0
+        """The user's last turn, with what it referred to filled in."""
+        self.in_words = False
+        self.is_stuck = False
+        """Whether the user's words seem to say just what they said the turn before."""
+        self.spoken: Sequence[int] = ()
+        self.said: Sequence[Act] = ()
+        """The system's last turn, of which `spoken` has the bits."""
+        self.turns = 0
+        self._mentioned: dict[str, None] = {}
+        """The domains, the latest last."""
 
-    def hear(self, turn: Sequence[Act]) -> None:
-        """A turn of the user. Each act has one of USER_LABELS."""
-        self.heard = turn
-        for intent, domain, slot, value in turn:
-            if domain in DOMAINS:
-                self.domain = domain
-            if intent == "Request":
-                self.wanted[domain, slot] = None
-            elif slot != NONE:
-                self._note(domain, slot, value)
+    @property
+    def belief(self) -> Belief | None:
+        return self.beliefs[self.domain] if self.domain else None
 
-    def _note(self, domain: str, slot: str, value: str) -> None:
-        meant = self._latest.get(slot) if value == SAME.get(slot) else value
-        if meant is None:
-            return
-        self.belief[domain][slot] = meant
-        if meant != DONT_CARE:
-            self._latest[slot] = meant
+    @property
+    def asked(self) -> tuple[str, ...]:
+        """The slots that the system has just asked for."""
+        return tuple(act.slot for act in self.said if act.intent == "Request")
 
-    def matches(self, domain: str) -> Rows:
-        table, belief = self._database[domain], self.belief[domain]
-        return cab_for(table, belief) if domain == "Taxi" else table.find(belief)
+    @property
+    def is_lost(self) -> bool:
+        """Whether the user's words said nothing about any domain."""
+        return self.in_words and not any(act.domain in DOMAINS for act in self.heard)
 
-    def booking_state(self, domain: str) -> str | None:
-        """`possible` or `full`, once there is a match and all the details are known."""
-        belief, details, full = self.belief[domain], DOMAINS[domain].booking, self._full.get(domain)
-        if not details or any(belief.get(slot, DONT_CARE) == DONT_CARE for slot in details) or not self.matches(domain):
-            return None
-        return "full" if full and full.items() <= belief.items() else "possible"
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether the user has yet to hear, of the row on offer, all that it might object to."""
+        belief = self.belief
+        if not (self.in_words and belief and belief.best) or belief.is_by_name or belief.domain == "Taxi":
+            return False
+        return not belief.told.issuperset(DOMAINS[belief.domain].constraints)
 
-    def columns(self) -> list[int]:
-        """The bits of the observation that are set."""
-        features: list[tuple[object, ...]] = [("user", *act[:3]) for act in self.heard]
-        for domain, belief in self.belief.items():
-            for slot, value in belief.items():
-                features.append(("any" if value == DONT_CARE else "filled", domain, slot))
-        features += [("wanted", *request) for request in self.wanted]
-        features += [("booked", domain) for domain in self.booked]
-        features.append(("turns", min(self._turns, acts.MAX_TURNS - 1) // TURN_BUCKET * TURN_BUCKET))
-        if self.domain:
-            bucket = bisect.bisect(MATCH_BUCKETS, self.matches(self.domain).bit_count()) - 1
-            features += [("domain", self.domain), ("matches", MATCH_BUCKETS[bucket])]
-            if state := self.booking_state(self.domain):
-                features.append(("booking", state))
-        return [*self._spoken, *map(_COLUMN.__getitem__, features)]
+    def hear(self, turn: Iterable[Act], in_words: bool = False) -> None:
+        """A turn of the user. Each act has one of USER_LABELS, or informs of CHOICE or NOT_BOOK."""
+        before, self.heard = self.heard, [self._resolved(act) for act in turn]
+        self.in_words, self.is_stuck = in_words, in_words and set(before) == set(self.heard)
+        for act in (act for act in self.heard if act.domain in DOMAINS):
+            self.domain = act.domain
+            self._mentioned.pop(act.domain, None)
+            self._mentioned[act.domain] = None
+            self._take_in(self.beliefs[act.domain], act)
+        for domain in {act.domain for act in self.heard} & DOMAINS.keys():
+            said = [act.slot for act in self.heard if act[:2] == ("Inform", domain)]
+            asked_again = [act.slot for act in self.said if act[:2] == ("Request", domain)]
+            self.beliefs[domain].settle(said, asked_again)
+
+    def _take_in(self, belief: Belief, act: Act) -> None:
+        if act.intent == "Request":
+            belief.request(act.slot)
+        elif act.slot == NOT_BOOK:
+            belief.wanted.pop("Ref", None)
+        elif (act.slot, act.value) == (CHOICE, "other"):
+            belief.pass_over()
+        elif act.slot not in (NONE, CHOICE) and not refers_back(act.slot, act.value):
+            belief.note(act.slot, act.value, self.in_words)
+
+    def _resolved(self, act: Act) -> Act:
+        """With the value that "the same day" or "the hotel" stands for, if that is known."""
+        if act.domain == "Taxi" and (act.value == THERE or place_meant(act.value)):
+            meant = PLACES if act.value == THERE else (place_meant(act.value),)
+            places = (self.beliefs[name] for name in reversed(self._mentioned) if name in meant)
+            names = (place.row["Name"] for place in places if "Name" in place.told)
+            return act._replace(value=next(names, act.value))
+        if act.intent != "Inform" or not refers_back(act.slot, act.value):
+            return act
+        named = domain_named(act.value)
+        others = [self.beliefs[name] for name in reversed(self._mentioned) if name != act.domain]
+        sources = [each for each in others if each.domain == named] or [*others, self.beliefs[act.domain]]
+        given = (each.value(act.slot) for each in sources)
+        offered = (each.row.get(act.slot) for each in sources if each.told or each.value("Name"))
+        return act._replace(value=next(filter(None, (*given, *offered)), act.value))
 
     def speak(self, bits: Sequence[int]) -> list[Act]:
         """The system's turn for the set bits of an action. An act that has nothing to take its value from gets NONE."""
-        turn = []
-        for label in map(acts.SYSTEM_LABELS.__getitem__, bits):
-            value = self._value(label)
-            if value != NONE or label.rank == 1:
-                turn.append(Act(label.intent, label.domain, label.slot, value))
-        self.record(bits, turn)
+        labels = self._in_order(self._after_attempt([SYSTEM_LABELS[bit] for bit in bits]))
+        valued = ((label, self._value(label)) for label in labels)
+        turn = [Act(*label[:3], value) for label, value in valued if value != NONE or label.rank == 1]
+        self.record([BIT[label] for label in labels], turn)
         return turn
 
-    def record(self, bits: Sequence[int], turn: Iterable[Act]) -> None:
+    def _in_order(self, labels: list[Label]) -> list[Label]:
+        """A count, then the place that is recommended, then the rest. What the user has asked for comes before news."""
+        has_name = any(label[::2] == ("Recommend", "Name") for label in labels)
+
+        def rank(label: Label) -> tuple[bool, ...]:
+            is_news = label.domain not in DOMAINS or not self.beliefs[label.domain].value(label.slot)
+            return not (has_name and label.slot == CHOICE), label.intent != "Recommend", is_news
+
+        return sorted(labels, key=rank)
+
+    def _after_attempt(self, labels: list[Label]) -> list[Label]:
+        """To book is to try. If the place is full, the system says so instead."""
+        belief, full = self.belief, self._full.get(self.domain or "")
+        if not (belief and full and belief.can_book and full.items() <= belief.details.items()):
+            return labels
+        return list(dict.fromkeys(_FULL if label.intent in BOOKED else label for label in labels))
+
+    def record(self, bits: Sequence[int], turn: Sequence[Act]) -> None:
         """A turn of the system."""
-        self._spoken, self._turns = bits, self._turns + 1
+        self.spoken, self.said, self.turns = bits, turn, self.turns + 1
         for intent, domain, slot, value in turn:
-            about = self.domain if domain == BOOKING else domain
-            if intent in TELLING and value != NONE and about in DOMAINS:
-                self.wanted.pop((about, slot), None)
-                if slot == "Ref" and DOMAINS[about].booking:
-                    self.booked.add(about)
+            belief = self.belief if domain == BOOKING else self.beliefs.get(domain)
+            if belief and intent == "NoBook":
+                belief.refused = belief.details
+            elif belief and intent == "NoOffer":  # If the next turn changes nothing, it was probably misunderstood.
+                belief.doubted = {slot for slot in DOMAINS[belief.domain].constraints if belief.value(slot)}
+            elif belief and intent in TELLING and value != NONE:
+                belief.wanted.pop(slot, None)
+                belief.told.add(slot)
+                belief.is_booked |= slot == "Ref" and bool(DOMAINS[belief.domain].booking)
 
     def _value(self, label: Label) -> str:
         intent, domain, slot, rank = label
-        about = self.domain if domain == BOOKING else domain
+        belief = self.belief if domain == BOOKING else self.beliefs.get(domain)
         if intent == "Request":
             return "?"
-        if slot == NONE or about is None:
+        if slot == NONE or belief is None:
             return NONE
-        rows = self._database[about].rows
-        if slot == "Choice":
-            return str(self.matches(about).bit_count())
+        if slot == CHOICE:
+            return str(belief.matches.bit_count())
         if slot == "Ref":
-            return f"{numbers(self.matches(about), 1)[0]:08}" if self.booking_state(about) == "possible" else NONE
-        if intent in REFUSING or slot not in rows[0] or (domain == BOOKING and slot != "Name"):
-            value = self.belief[about].get(slot, NONE)
-            return NONE if value == DONT_CARE else value
-        found = numbers(self.matches(about), rank)
-        return rows[found[-1]][slot] if len(found) == rank else NONE
+            return f"{belief.best[0]:08}" if belief.can_book else NONE
+        if intent in REFUSING or slot not in belief.table.rows[0] or (domain == BOOKING and slot != "Name"):
+            return belief.value(slot) or NONE
+        return belief.table.rows[belief.best[rank - 1]][slot] if len(belief.best) >= rank else NONE

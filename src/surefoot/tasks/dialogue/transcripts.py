@@ -11,8 +11,13 @@ from surefoot.tasks.dialogue.goals import Values, Wish
 def transcript(dialogue: Dialogue, name: str) -> str:
     lines = [("goal", _wish(wish)) for wish in dialogue.goal]
     for exchange in dialogue.exchanges:
-        lines += [("user", _turn(exchange.user)), ("system", _turn(exchange.system))]
-    lines.append(("user", _turn(dialogue.tracker.heard)))
+        lines.append(("user", turn_as_text(exchange.user)))
+        if exchange.heard.text:
+            lines.append(("words", exchange.heard.text))
+        if _content(exchange.heard.acts) != _content(exchange.user):
+            lines.append(("heard", turn_as_text(exchange.heard.acts)))
+        lines.append(("system", turn_as_text(exchange.system)))
+    lines.append(("user", turn_as_text(dialogue.last_turn)))
     if extras := sorted(dialogue.judge.extras):
         lines.append(("extras", ", ".join(f"{domain} {slot}" for domain, slot in extras)))
     if not dialogue.succeeded:
@@ -22,22 +27,26 @@ def transcript(dialogue: Dialogue, name: str) -> str:
     return "\n".join([heading, *(f"  {kind:8} {text}" for kind, text in lines)])
 
 
-def _values(values: Values) -> str:
+def values_as_text(values: Values) -> str:
     return ", ".join(f"{slot}={value}" for slot, value in values.items())
 
 
 def _wish(wish: Wish) -> str:
     parts = {
-        "first try": _values(wish.failing_constraints),
-        "find": _values(wish.constraints),
+        "first try": values_as_text(wish.failing_constraints),
+        "find": values_as_text(wish.constraints),
         "ask for": ", ".join(wish.requests),
-        "first try to book": _values(wish.failing_booking),
-        "book": _values(wish.booking),
+        "first try to book": values_as_text(wish.failing_booking),
+        "book": values_as_text(wish.booking),
     }
     return f"{wish.domain}: " + "; ".join(f"{verb} {what}" for verb, what in parts.items() if what)
 
 
-def _turn(acts: Sequence[Act]) -> str:
+def _content(acts: Sequence[Act]) -> set[Act]:
+    return {act for act in acts if act.slot != NONE} or set(acts)
+
+
+def turn_as_text(acts: Sequence[Act]) -> str:
     groups = []
     for (intent, domain), same in itertools.groupby(acts, lambda act: act[:2]):
         slots = [act.slot if act.value == "?" else f"{act.slot}={act.value}" for act in same if act.slot != NONE]
@@ -51,6 +60,7 @@ def _reasons(dialogue: Dialogue) -> Iterator[str]:
         yield "the user hung up: it was refused, and had nothing to fall back on"
     elif not user.has_left:
         yield f"the user left after {MAX_TURNS} turns"
-    for index, (wish, verdict) in enumerate(zip(dialogue.goal, dialogue.verdicts, strict=True)):
+    reached = {exchange.topic for exchange in dialogue.exchanges}
+    for wish, verdict in zip(dialogue.goal, dialogue.verdicts, strict=True):
         if verdict.faults:
-            yield f"{wish.domain}: {'never reached' if index > user.current else '; '.join(verdict.faults)}"
+            yield f"{wish.domain}: {'; '.join(verdict.faults) if wish.domain in reached else 'never reached'}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from surefoot.errors import UsageError
 from surefoot.tasks.dialogue.corpora import multiwoz, town
-from surefoot.tasks.dialogue.corpora.files import find_split
+from surefoot.tasks.dialogue.corpora.layouts import Split, find_split, refuse_others
 from surefoot.tasks.dialogue.corpora.multiwoz import Recording
 from surefoot.tasks.dialogue.database import Database
 from surefoot.tasks.dialogue.goals import Goal, Wish
@@ -19,6 +19,7 @@ class Corpus:
     """By the id of their dialogue."""
     notes: list[str]
     recordings: list[Recording] = field(default_factory=list)
+    is_for_training: bool = True
 
 
 def open_database(data: str | None) -> Database:
@@ -26,6 +27,7 @@ def open_database(data: str | None) -> Database:
         return {domain: multiwoz.make_table(domain, stored) for domain, stored in town.tables().items()}
     if not Path(data).is_dir():
         raise UsageError(f"env.data={data} is not a folder. It should hold db/ and files such as train.json.zip.")
+    refuse_others(Path(data))
     return multiwoz.read_database(Path(data))
 
 
@@ -46,22 +48,23 @@ def open_corpus(data: str | None, split: str | None, evaluation: bool) -> Corpus
         raise UsageError(f"env.split={split}: there is no {folder / split}.json or {split}.json.zip.")
     if evaluation and named:
         also = " Training uses this split too." * (named == training)
-        return _read(named, database, f"The goals are those of the real dialogues in {named}.{also}")
+        corpus = _read(named, database, f"The goals are those of the real dialogues in {named}.{also}")
+        return replace(corpus, is_for_training=named == training)
     if not training:
         raise UsageError(f"There is no {folder / 'train'}.json, train.json.zip, val.json or val.json.zip to train on.")
     if evaluation:
         return _read(
             training, database, f"Without env.split, the goals are not real, but drawn like those in {training}."
         )
-    why = "" if training.name.startswith("train") else ", as there is no train split"
+    why = "" if training.name == "train" else ", as there is no train split"
     return _read(training, database, f"Training on {training}{why}.")
 
 
-def _read(path: Path, database: Database, note: str) -> Corpus:
-    recordings = multiwoz.read_split(path)
+def _read(split: Split, database: Database, note: str) -> Corpus:
+    recordings = split.read()
     goals = {name: tuple(_playable(w, database) for w in each.goal) for name, each in recordings.items() if each.goal}
     if not goals:
-        raise UsageError(f"{path} has no goal with a request or a booking.")
+        raise UsageError(f"{split} has no goal with a request or a booking.")
     notes = [f"{note} It has {len(recordings):,} dialogues."]
     skipped = sum((recording.skipped for recording in recordings.values()), Counter[str]())
     if skipped:

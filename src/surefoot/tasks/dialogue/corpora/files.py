@@ -1,4 +1,4 @@
-"""Finds and reads the JSON files of a folder in ConvLab-2's MultiWOZ layout."""
+"""Finds and reads the files of a MultiWOZ folder."""
 
 import json
 import zipfile
@@ -27,6 +27,16 @@ def read_json(path: Path, limit: int, hook: Callable[[dict[str, Any]], Any] | No
         raise UsageError(f"{path} is not a sound zip file: {error}.") from None
     except (ValueError, RuntimeError) as error:
         raise UsageError(f"{path} cannot be read as JSON: {error}.") from None
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        data = _read(path, limit)
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not text in UTF-8.") from None
 
 
 def _read(path: Path, limit: int) -> bytes:

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from surefoot.errors import UsageError
-from surefoot.tasks.dialogue.acts import DOMAINS, DONT_CARE, Act
-from surefoot.tasks.dialogue.corpora.files import MAX_DATABASE_BYTES, MAX_SPLIT_BYTES, read_json
+from surefoot.tasks.dialogue.acts import DOMAINS, DONT_CARE, SYSTEM_LABELS, USER_ACTS, Act
+from surefoot.tasks.dialogue.corpora.files import MAX_DATABASE_BYTES, MAX_SPLIT_BYTES, read_json, read_text
 from surefoot.tasks.dialogue.database import TIMES, UNKNOWN, Database, Row, Table, minutes
 from surefoot.tasks.dialogue.goals import Goal, Values, Wish, ride_between
 
 MAX_ROWS = 50_000
+MOST_UNKNOWN = 0.5
+"""The share of a file's acts that may have no label. In MultiWOZ 2.1 it is about 2%."""
+USE_INSTEAD = "Give env.data the folder of MultiWOZ 2.1 itself, or ConvLab-2's data/multiwoz."
 _SLOTS = {
     **{name: name.capitalize() for name in ("area", "day", "department", "food", "internet", "name", "parking")},
     **{name: name.capitalize() for name in ("people", "phone", "stars", "stay", "time", "type")},
@@ -41,6 +44,10 @@ class Turn(NamedTuple):
     belief: list[tuple[str, str, str]]
     """The domain, slot and value of all that the user has said by then, as annotated."""
     system: list[Act]
+    text: str
+    """The user's."""
+    spans: dict[tuple[str, str, str], tuple[int, int]]
+    """For a domain, slot and value, where it starts and stops in `text`."""
 
 
 class Recording(NamedTuple):
@@ -76,6 +83,8 @@ def _field(value: Any) -> str:
 
 def _fleet(stored: Any) -> list[Row]:
     """A cab of each colour and make. The file has no telephone numbers, so each gets a made-up one."""
+    if isinstance(stored, list) and len(stored) == 1:  # As in MultiWOZ's own repository.
+        (stored,) = stored
     parts: list[Any] = [stored.get(key) if isinstance(stored, dict) else None for key in ("taxi_colors", "taxi_types")]
     if not all(isinstance(part, list) and 0 < len(part) <= 200 for part in parts):
         raise ValueError("it should be an object with the lists `taxi_colors` and `taxi_types`, of 1 to 200 each")
@@ -84,26 +93,70 @@ def _fleet(stored: Any) -> list[Row]:
 
 
 def read_database(folder: Path) -> Database:
-    database = {}
+    """From db/ or, as in MultiWOZ's own folder, from beside the dialogues."""
+    database, is_flat = {}, not (folder / "db").exists() and any(folder.glob("*_db.json"))
     for domain in DOMAINS:
-        path = folder / "db" / f"{domain.lower()}_db.json"
+        path = (folder if is_flat else folder / "db") / f"{domain.lower()}_db.json"
         try:
-            database[domain] = make_table(domain, read_json(path, MAX_DATABASE_BYTES))
+            database[domain] = make_table(
+                domain, _taxis(path) if domain == "Taxi" else read_json(path, MAX_DATABASE_BYTES)
+            )
         except ValueError as error:
             raise UsageError(f"{path} is not a MultiWOZ database: {error}.") from None
     return database
 
 
+def _taxis(path: Path) -> Any:
+    """The file in MultiWOZ's own archive is not JSON: it has keys inside square brackets, and single quotes."""
+    text = read_text(path, MAX_DATABASE_BYTES)
+    if not re.match(r'\s*\[\s*"taxi_\w+"\s*:', text):
+        return read_json(path, MAX_DATABASE_BYTES)
+    lists = re.findall(r'"(taxi_\w+)"\s*:\s*\[([^]]*)]', text)
+    return {key: re.findall(r"""["']([^"']+)["']""", items) for key, items in lists}
+
+
 def read_split(path: Path) -> dict[str, Recording]:
     """The dialogues of a file, by their ids."""
     stored = read_json(path, MAX_SPLIT_BYTES, _condense)
+    if version := _other_version(stored):
+        raise UsageError(f"{path} is in {version}, which surefoot does not read. {USE_INSTEAD}")
     if not isinstance(stored, dict) or not stored:
         raise UsageError(f"{path} should hold one object, which maps the id of each dialogue to its `goal` and `log`.")
     for name, dialogue in stored.items():
         if not isinstance(dialogue, Recording):
             reason = dialogue if isinstance(dialogue, ValueError) else "it should have a `goal` and a `log`"
             raise UsageError(f"{path}: dialogue {name} is not in MultiWOZ's format: {reason}.")
+    _require_acts(path, [turn for dialogue in stored.values() for turn in dialogue.turns])
     return stored
+
+
+class _Version22(ValueError):
+    """Its own script gives MultiWOZ 2.2 the layout of 2.1, but with lists for values and other names for slots."""
+
+
+def _other_version(stored: Any) -> str | None:
+    if isinstance(stored, dict):
+        return "the format of MultiWOZ 2.2" if any(isinstance(each, _Version22) for each in stored.values()) else None
+    first = stored[0] if isinstance(stored, list) and stored and isinstance(stored[0], dict) else {}
+    if "turns" not in first:
+        return None
+    return "ConvLab-3's unified format" if "data_split" in first else "the format of MultiWOZ 2.2"
+
+
+def _require_acts(path: Path, turns: list[Turn]) -> None:
+    """Learning from the few acts of a file that happen to be understood would give a poor policy, and no error."""
+    system_acts = {label[:3] for label in SYSTEM_LABELS}
+    sides = ("user", [turn.user for turn in turns], USER_ACTS), ("system", [turn.system for turn in turns], system_acts)
+    for side, said, known in sides:
+        acts = [act for turn in said for act in turn]
+        unknown = [act for act in acts if act[:3] not in known]
+        if turns and not acts:
+            raise UsageError(f"{path} has no `dialog_act` for the {side}, as MultiWOZ 2.0 has none. {USE_INSTEAD}")
+        if len(unknown) > MOST_UNKNOWN * len(acts):
+            raise UsageError(
+                f"{path} names its acts otherwise than MultiWOZ 2.1: {len(unknown):,} of the {side}'s {len(acts):,} "
+                f"are unknown, such as {unknown[0].domain}-{unknown[0].intent}-{unknown[0].slot}. {USE_INSTEAD}"
+            )
 
 
 def _condense(stored: dict[str, Any]) -> Any:
@@ -116,7 +169,9 @@ def _condense(stored: dict[str, Any]) -> Any:
         goal = _goal(stored["goal"], skipped)
         part, log = "log", stored["log"]
         pairs = zip(log[::2], log[1::2], strict=False)
-        return Recording(goal, [Turn(_acts(user), _belief(system), _acts(system)) for user, system in pairs], skipped)
+        return Recording(goal, [_turn(user, system) for user, system in pairs], skipped)
+    except _Version22 as error:
+        return error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         return ValueError(f"its `{part}` is malformed ({type(error).__name__}: {error})")
 
@@ -128,9 +183,18 @@ def clean(value: str) -> str | None:
     return None if text in _UNSET else DONT_CARE if text in _INDIFFERENT else text
 
 
+def _turn(user: dict[str, Any], system: dict[str, Any]) -> Turn:
+    text = user.get("text", "")
+    words, spans = list(re.finditer(r"\S+", text)), {}
+    for name, slot, value, first, last in user.get("span_info") or ():
+        if 0 <= first <= last < len(words):
+            spans[name.partition("-")[0], slot, str(value).strip().casefold()] = words[first].start(), words[last].end()
+    return Turn(_acts(user), _belief(system), _acts(system), text, spans)
+
+
 def _acts(turn: dict[str, Any]) -> list[Act]:
-    acts = []
-    for name, pairs in (turn.get("dialog_act") or {}).items():
+    acts, stored = [], turn.get("dialog_act") or {}
+    for name, pairs in () if stored == "No Annotation" else stored.items():
         domain, intent = map(sys.intern, name.split("-"))
         acts += [Act(intent, domain, sys.intern(slot), str(value)) for slot, value in pairs]
     return acts
@@ -138,6 +202,8 @@ def _acts(turn: dict[str, Any]) -> list[Act]:
 
 def _values(stored: dict[str, Any], slots: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     for name, value in stored.items():
+        if isinstance(value, list) and _SLOTS.get(name) in slots:
+            raise _Version22
         if value and _SLOTS.get(name) in slots and (text := clean(str(value))):
             yield _SLOTS[name], text
 

@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 
 from surefoot.envs.batch import Demonstrations
 from surefoot.envs.spaces import VECTOR
-from surefoot.tasks.dialogue.acts import BIT, DOMAINS, GENERAL, USER_LABELS, Act, Label
+from surefoot.tasks.dialogue.acts import BIT, BOOKING, GENERAL, USER_ACTS, Act, Label
 from surefoot.tasks.dialogue.corpora.multiwoz import Recording, Turn
 from surefoot.tasks.dialogue.database import Database
 from surefoot.tasks.dialogue.dialogue import Dialogue
 from surefoot.tasks.dialogue.goals import GoalModel
+from surefoot.tasks.dialogue.observation import FEATURES, columns
 from surefoot.tasks.dialogue.scripted import rule_policy
-from surefoot.tasks.dialogue.tracker import FEATURES, Tracker
+from surefoot.tasks.dialogue.tracker import Tracker
 
 STAND_INS = 50
-_USER_ACTS = {label[:3] for label in USER_LABELS}
+Decision = tuple[list[int], list[int]]
+"""The set bits of an observation, and those of its action."""
+_ATTEMPT = Act("Book", BOOKING, "Ref")
 
 
 class _Tally:
@@ -44,54 +48,57 @@ def demonstrate(recordings: Iterable[Recording], database: Database, model: Goal
     users, systems, random = _Tally("user"), _Tally("system"), Random(0)
     played = [_decisions(recording, database, users, systems) for recording in recordings]
     goals = [model.draw(random, [domain]) for domain in model.unseen for _ in range(STAND_INS)]
-    played += [_by_rule(Dialogue(goal, database, random, extra_cost=0)) for goal in goals]
-    decisions = [(number, *decision) for number, dialogue in enumerate(played) for decision in dialogue]
-    observations = np.zeros((len(decisions), len(FEATURES)), np.float32)
-    action = np.zeros((len(decisions), len(BIT)), np.uint8)
-    for row, (_, columns, bits) in enumerate(decisions):
-        observations[row, columns], action[row, bits] = 1, 1
-    episode = np.array([number for number, _, _ in decisions])
+    played += [by_rule(Dialogue(goal, database, random, extra_cost=0)) for goal in goals]
+    shown = as_demonstrations(played, len(FEATURES))
     notes = [str(systems), str(users)]
     if goals:
         notes.append(
             f"No goal has {' or '.join(model.unseen)}, so the rule policy shows {STAND_INS} dialogues of each."
         )
-    return Demonstrations({VECTOR: observations}, action, episode, notes=notes)
+    return replace(shown, notes=notes)
 
 
-def _by_rule(dialogue: Dialogue) -> Iterator[tuple[list[int], list[int]]]:
+def as_demonstrations(played: Iterable[Iterable[Decision]], features: int) -> Demonstrations:
+    decisions = [(number, *decision) for number, dialogue in enumerate(played) for decision in dialogue]
+    observations = np.zeros((len(decisions), features), np.float32)
+    action = np.zeros((len(decisions), len(BIT)), np.uint8)
+    for row, (_, seen, bits) in enumerate(decisions):
+        observations[row, seen], action[row, bits] = 1, 1
+    return Demonstrations({VECTOR: observations}, action, np.array([number for number, _, _ in decisions]))
+
+
+def by_rule(dialogue: Dialogue) -> Iterator[Decision]:
     while not dialogue.verdicts:
         bits = rule_policy(dialogue.tracker)
-        yield dialogue.tracker.columns(), bits
+        yield columns(dialogue.tracker), bits
         dialogue.step(bits)
 
 
-def _decisions(
-    recording: Recording, database: Database, users: _Tally, systems: _Tally
-) -> Iterator[tuple[list[int], list[int]]]:
-    """The set bits of each observation and of its action."""
-    tracker = Tracker(database, {wish.domain: wish.failing_booking for wish in recording.goal})
+def _decisions(recording: Recording, database: Database, users: _Tally, systems: _Tally) -> Iterator[Decision]:
+    tracker = Tracker(database)
     before: set[tuple[str, str, str]] = set()
     for turn in recording.turns:
-        tracker.hear([act for act in turn.user if users.count(act, act[:3] in _USER_ACTS)])
+        tracker.hear([act for act in turn.user if users.count(act, act[:3] in USER_ACTS)])
         _believe(tracker, turn, before)
         before = set(turn.belief)
-        columns = tracker.columns()
+        seen = columns(tracker)
         said = [act for act in turn.system if systems.count(act, Label(*act[:3]) in BIT)]
-        bits = _bits(said)
-        tracker.record(bits, said)
+        tracker.record(_bits(said), said)
         if said:  # A turn without acts was not annotated. The person did say something.
-            yield columns, bits
+            # Who says NoBook has tried to book. That the place was full is no decision of theirs.
+            yield seen, _bits([_ATTEMPT if act.intent == "NoBook" else act for act in said])
 
 
 def _believe(tracker: Tracker, turn: Turn, before: set[tuple[str, str, str]]) -> None:
     """Put the annotated belief in the place of the tracked one, since many turns of users lack their acts."""
-    tracker.belief = {name: {} for name in DOMAINS}
-    names_no_domain = all(act.domain == GENERAL for act in tracker.heard)
-    for domain, slot, value in turn.belief:
-        tracker.belief[domain][slot] = value
-        if names_no_domain and (domain, slot, value) not in before:
-            tracker.domain = domain
+    for name, belief in tracker.beliefs.items():
+        values = {slot: value for domain, slot, value in turn.belief if domain == name}
+        if values != belief.values:
+            belief.values = values
+            belief.search()
+    if all(act.domain == GENERAL for act in tracker.heard):
+        changed = [each[0] for each in turn.belief if each not in before]
+        tracker.domain = changed[-1] if changed else tracker.domain
 
 
 def _bits(acts: list[Act]) -> list[int]:
