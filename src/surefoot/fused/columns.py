@@ -10,22 +10,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from surefoot.fused import compiling
 from surefoot.fused.compiling import entry, inlined, kernel, lesser, share_out
-from surefoot.fused.lanes import Lanes, at_least, if_less, loader, multiply_add, store, total
-from surefoot.fused.matrices import BLOCK_ROWS, LINEAR, NARROW, RELU, WIDE, activate, multiply, padded
+from surefoot.fused.lanes import Lanes, loader, multiply_add, total, zero
+from surefoot.fused.matrices import (
+    BLOCK_ROWS,
+    LINEAR,
+    NARROW,
+    WIDE,
+    activate,
+    finisher,
+    keeps_slopes,
+    number,
+    padded,
+    way_back,
+)
 
 REGISTER = 16 if WIDE > NARROW else 8
 CACHED_ROWS = 24
 """So many rows of a layer's inputs stay in the fastest cache while all its deltas pass by."""
-KEEP, RECTIFY, GATE = range(3)
-"""What becomes of a product before it is stored. So ReLU and its derivative take no pass of their own."""
 INPUTS, OUTPUTS, ACTIVATION, OFFSET = range(4)
 """The columns of `layers`. At `OFFSET` in the flat weights are [outputs, inputs], and then the bias."""
 
-_wide, _register, _number = loader(Lanes(WIDE)), loader(Lanes(REGISTER)), loader(types.float32)
+_wide, _register, _finish = loader(Lanes(WIDE)), loader(Lanes(REGISTER)), finisher(WIDE)
 
 
 @inlined
@@ -33,15 +41,6 @@ def _weights(flat: np.ndarray, layer: np.ndarray) -> tuple[Any, Any]:
     """The matrix [outputs, inputs] and the bias."""
     bias = layer[OFFSET] + layer[OUTPUTS] * layer[INPUTS]
     return flat[layer[OFFSET] : bias].reshape(layer[OUTPUTS], layer[INPUTS]), flat[bias : bias + layer[OUTPUTS]]
-
-
-@inlined
-def _finish(c: np.ndarray, m: int, n: int, x: Any, then: int, gate: np.ndarray) -> None:
-    if then == RECTIFY:
-        x = at_least(x, 0)
-    elif then == GATE:
-        x = if_less(0, _wide(gate, m, n), x, 0)
-    store(c, m, n, x)
 
 
 @kernel
@@ -54,25 +53,24 @@ def _product(
         # The spare rows of the last block repeat the last row, since `a` has no room after it.
         m1, m2, m3 = lesser(m + 1, rows - 1), lesser(m + 2, rows - 1), lesser(m + 3, rows - 1)
         m4, m5 = lesser(m + 4, rows - 1), lesser(m + 5, rows - 1)
-        row = _wide(b, 0, n)
-        c0 = c1 = c2 = c3 = c4 = c5 = if_less(row, row, 0, 0)
+        c0 = c1 = c2 = c3 = c4 = c5 = zero(_wide(b, 0, n))
         if len(bias):
             c0, c1, c2 = c0 + bias[m], c1 + bias[m1], c2 + bias[m2]
             c3, c4, c5 = c3 + bias[m3], c4 + bias[m4], c5 + bias[m5]
         for k in range(inner):
             row = _wide(b, k, n)
-            c0 = multiply_add(_number(a, m, k), row, c0)
-            c1 = multiply_add(_number(a, m1, k), row, c1)
-            c2 = multiply_add(_number(a, m2, k), row, c2)
-            c3 = multiply_add(_number(a, m3, k), row, c3)
-            c4 = multiply_add(_number(a, m4, k), row, c4)
-            c5 = multiply_add(_number(a, m5, k), row, c5)
-        _finish(c, m, n, c0, then, gate)
-        _finish(c, m1, n, c1, then, gate)
-        _finish(c, m2, n, c2, then, gate)
-        _finish(c, m3, n, c3, then, gate)
-        _finish(c, m4, n, c4, then, gate)
-        _finish(c, m5, n, c5, then, gate)
+            c0 = multiply_add(number(a, m, k), row, c0)
+            c1 = multiply_add(number(a, m1, k), row, c1)
+            c2 = multiply_add(number(a, m2, k), row, c2)
+            c3 = multiply_add(number(a, m3, k), row, c3)
+            c4 = multiply_add(number(a, m4, k), row, c4)
+            c5 = multiply_add(number(a, m5, k), row, c5)
+        _finish(c, m, n, c0, then, gate, False)
+        _finish(c, m1, n, c1, then, gate, False)
+        _finish(c, m2, n, c2, then, gate, False)
+        _finish(c, m3, n, c3, then, gate, False)
+        _finish(c, m4, n, c4, then, gate, False)
+        _finish(c, m5, n, c5, then, gate, False)
 
 
 @inlined
@@ -80,8 +78,7 @@ def _dots(c: np.ndarray, a: np.ndarray, b: np.ndarray, m: int, n: int, length: i
     """The 4 x 3 block of a @ b.T that starts at (m, n)."""
     m1, m2, m3 = lesser(m + 1, len(c) - 1), lesser(m + 2, len(c) - 1), lesser(m + 3, len(c) - 1)
     n1, n2 = lesser(n + 1, c.shape[1] - 1), lesser(n + 2, c.shape[1] - 1)
-    x = _register(a, m, 0)
-    c00 = c01 = c02 = c10 = c11 = c12 = c20 = c21 = c22 = c30 = c31 = c32 = if_less(x, x, 0, 0)
+    c00 = c01 = c02 = c10 = c11 = c12 = c20 = c21 = c22 = c30 = c31 = c32 = zero(_register(a, m, 0))
     for k in range(0, length, REGISTER):
         b0, b1, b2 = _register(b, n, k), _register(b, n1, k), _register(b, n2, k)
         x = _register(a, m, k)
@@ -104,12 +101,11 @@ def _forward(
 ) -> None:
     for n in range(start, stop, WIDE):
         for i in range(len(layers)):
-            layer = layers[i]
-            matrix, bias = _weights(flat, layer)
-            then = RECTIFY if layer[ACTIVATION] == RELU else KEEP
-            _product(values[i + 1], matrix, values[i], bias, n, then, values[i])
-            if layer[ACTIVATION] != LINEAR and then == KEEP:
-                activate(layer[ACTIVATION], values[i + 1, :, n:], slopes[i + 1, :, n:], layer[OUTPUTS], WIDE)
+            (matrix, bias), activation = _weights(flat, layers[i]), layers[i, ACTIVATION]
+            sums = slopes[i + 1] if keeps_slopes(activation) else values[i + 1]
+            _product(sums, matrix, values[i], bias, n, activation, sums)
+            if keeps_slopes(activation):
+                activate(activation, values[i + 1, :, n:], slopes[i + 1, :, n:], len(bias), WIDE)
 
 
 @entry
@@ -128,10 +124,9 @@ def _backward(
         for i in range(len(layers) - 1, -1, -1):
             matrix, bias = _weights(flat, layers[i])
             first = 0 if i else matrix.shape[1] - wanted
-            then = GATE if i and layers[i - 1, ACTIVATION] == RELU else KEEP
-            _product(deltas[i, first:], matrix.T[first:], deltas[i + 1], bias[:0], n, then, values[i])
-            if i and then == KEEP:
-                multiply(deltas[i, :, n:], slopes[i, :, n:], matrix.shape[1], WIDE)
+            activation = layers[i - 1, ACTIVATION] if i else LINEAR
+            gate = slopes[i] if keeps_slopes(activation) else values[i]
+            _product(deltas[i, first:], matrix.T[first:], deltas[i + 1], bias[:0], n, way_back(activation), gate)
 
 
 @entry

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot.fused.compiling import inlined, kernel
-from surefoot.fused.lanes import at_least, if_less, magnitude, store
+from surefoot.fused.lanes import at_least, if_less, magnitude, store, zero
 from surefoot.fused.matrices import NARROW, aligned_zeros, exp, load, log
 from surefoot.policy.actions import LOG_SQRT_2PI, MASKED, MAX_LOG_STD, MIN_LOG_STD, SUREST, Actions
 
@@ -58,7 +58,7 @@ def softmax(head: Head) -> None:
     scores, options = head.scores, head.borders[-1]
     for k in range(len(head.borders) - 1):
         best = load(scores, head.borders[k], 0)
-        total = weighted = if_less(best, best, 0, 0)
+        total = weighted = zero(best)
         for j in range(head.borders[k], head.borders[k + 1]):
             best = at_least(best, load(scores, j, 0))
         for j in range(head.borders[k], head.borders[k + 1]):
@@ -80,7 +80,7 @@ def sample(head: Head) -> None:
     for k in range(choices):
         # The draw lies in (0, total], so an option with odds of 0 is never taken.
         drawn = (1 - load(action, k, 0)) * load(head.totals, k, 0)
-        passed = chosen = if_less(drawn, drawn, 0, 0)
+        passed = chosen = zero(drawn)
         for j in range(head.borders[k], head.borders[k + 1] - 1):
             passed = passed + load(head.odds, j, 0)
             chosen = chosen + if_less(passed, drawn, 1, 0)
@@ -103,8 +103,7 @@ def _chance(score: Any, against: Any) -> Any:
 def log_prob_and_entropy(head: Head) -> tuple[Any, Any]:
     """The log-probability of `head.action`, which is not finite if any output was invalid, and the entropy."""
     choices, options = len(head.borders) - 1, head.borders[-1]
-    taken = load(head.action, 0, 0)
-    log_prob = entropy = if_less(taken, taken, 0, 0)
+    log_prob = entropy = zero(load(head.action, 0, 0))
     for k in range(choices):
         taken, score = load(head.action, k, 0) + head.borders[k], load(head.scores, head.borders[k], 0)
         for j in range(head.borders[k] + 1, head.borders[k + 1]):

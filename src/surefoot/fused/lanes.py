@@ -122,6 +122,16 @@ def magnitude(_: Any, x: Lanes) -> Any:
 
 
 @intrinsic
+def zero(_: Any, like: Lanes) -> Any:
+    return _lanewise((like,), lambda builder, v: like.vector(None))
+
+
+@intrinsic
+def lane_of(_: Any, x: Lanes, index: Any) -> Any:
+    return types.float32(x, types.intp), lambda context, builder, signature, both: builder.extract_element(*both)
+
+
+@intrinsic
 def total(_: Any, x: Lanes) -> Any:
     """The sum of the lanes, by halves."""
 

@@ -11,7 +11,19 @@ from surefoot.fused.compiling import entry, inlined, lesser, share_out
 from surefoot.fused.heads import Head
 from surefoot.fused.lanes import at_least, if_less, magnitude, store
 from surefoot.fused.matrices import NARROW, aligned_zeros, exp, load
-from surefoot.fused.mlp import TILE_ROWS, Mlp, Tile, backward, forward, make_mlp, make_tile, offsets, pack, unpack
+from surefoot.fused.mlp import (
+    TILE_ROWS,
+    Mlp,
+    Tile,
+    backward,
+    forward,
+    make_mlp,
+    make_tile,
+    multiply_adds,
+    offsets,
+    pack,
+    unpack,
+)
 from surefoot.policy.network import Policy
 
 POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, CLIP_FRACTION, BOUNDED_RATIOS = _STATISTICS = range(6)
@@ -114,7 +126,7 @@ def _differentiate(
             stored, seen = s.observation[picked[first + row]], tile.values[0, row]
             for j in range(len(stored)):
                 seen[j] = stored[j]
-        forward(mlp, tile, rows, last)
+        forward(mlp, tile, rows, 0, last)
         for start in range(0, rows, NARROW):
             for lane in range(NARROW):
                 row = lesser(start + lane, rows - 1)  # Spare lanes repeat a row, with no weight.
@@ -133,7 +145,7 @@ def _differentiate(
                 tile.deltas[last, start + lane, 0] = numbers[VALUE, lane]  # Replaced below, if there is no critic.
                 for j in range(len(head.scores)):
                     tile.deltas[mlp.actor, start + lane, j] = head.scores[j, lane]
-        backward(mlp, tile, rows, sums.gradient, first > 0)
+        backward(mlp, tile, rows, 0, last, sums.gradient)
 
 
 class FusedGradient:
@@ -149,7 +161,7 @@ class FusedGradient:
             (heads.make_head(policy.actions), make_tile(self._mlp), aligned_zeros((len(_NUMBERS), NARROW)))
             for _ in range(threads)
         ]
-        self._cost = 3 * int(self._mlp.layers["inputs"] @ self._mlp.layers["outputs"])
+        self._cost = 3 * multiply_adds(self._mlp)
         rows, flags, numbers = np.zeros((0, 0), np.float32), np.zeros((0, 0), bool), np.zeros(0, np.float32)
         nothing = Samples(rows, flags, rows, numbers, numbers, numbers, numbers, flags.ravel())
         self(nothing, np.zeros(0, np.int64), Loss(True, True, 0.0, 0.0, 0.0))  # Compiles.
@@ -164,7 +176,8 @@ class FusedGradient:
         def work(thread: int, start: int, stop: int) -> Sums:
             memory, sums = self._memory[thread], self._sums[thread]
             heads.set_noise(memory[0], log_std)
-            sums.log_std_gradient[:] = sums.statistics[:] = 0
+            for array in sums:
+                array.fill(0)
             _differentiate(self._mlp, *memory, samples, picked[start:stop], weight, loss, sums)
             return sums
 

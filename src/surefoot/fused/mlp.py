@@ -1,20 +1,40 @@
-"""A policy's layers, forward and backward, on a tile of rows that stays in the cache.
+"""Linear layers, forward and backward, on a tile of rows that stays in the cache.
 
 Layer i reads `values[source]` and writes `values[i + 1]`; `values[0]` is the observation. Every input row ends with a
 1 and every weight matrix with the bias, so one product gives a layer's outputs and another both of its gradients.
 """
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from surefoot.fused.compiling import entry, kernel
-from surefoot.fused.matrices import ELU, LINEAR, RELU, SILU, TANH, activate, multiply, padded, product
+from surefoot.fused.compiling import entry, inlined, kernel, lesser
+from surefoot.fused.lanes import lane_of, multiply_add, zero
+from surefoot.fused.matrices import (
+    ELU,
+    LINEAR,
+    NARROW,
+    RELU,
+    SILU,
+    TANH,
+    activate,
+    dot,
+    finish,
+    keeps_slopes,
+    load,
+    number,
+    padded,
+    product,
+    way_back,
+)
 from surefoot.policy.network import Backbone, Policy
 
 TILE_ROWS = 96
+THIN = 4
+"""With no more outputs than this, most lanes of a product would be empty. So the lanes run along the inputs."""
 MAX_PADDED_WEIGHTS = 2**23
 """Larger networks spend their time in matrix products on any path, and the copies here would take memory."""
 ACTIVATIONS = {"tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU}
@@ -32,45 +52,65 @@ class Mlp(NamedTuple):
 class Tile(NamedTuple):
     """One thread's working memory."""
 
-    values: np.ndarray  # [L + 1, TILE_ROWS, width]
-    slopes: np.ndarray  # The derivative of the activation that made each value.
-    deltas: np.ndarray  # The derivative of the loss by each value.
+    values: np.ndarray  # [L + 1 or more, rows, width]
+    slopes: np.ndarray  # The derivative of the activation that made each value, if that `keeps_slopes`.
+    deltas: np.ndarray  # The derivative of the loss by each value, before its activation.
 
 
-def offsets(policy: Policy) -> dict[Tensor, int]:
+def offsets(module: nn.Module) -> dict[Tensor, int]:
     """Where each parameter starts among the flat parameters."""
-    sizes = [parameter.numel() for parameter in policy.parameters()]
-    return dict(zip(policy.parameters(), itertools.accumulate(sizes, initial=0), strict=False))
+    sizes = [parameter.numel() for parameter in module.parameters()]
+    return dict(zip(module.parameters(), itertools.accumulate(sizes, initial=0), strict=False))
+
+
+def flat_weights(parameters: Iterable[Tensor]) -> np.ndarray:
+    return np.concatenate([parameter.detach().numpy() for parameter in parameters], axis=None)
+
+
+class Wiring:
+    """Lists some of a policy's layers in the order in which they run. Each method gives the index of its output."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._rows: list[tuple[int, ...]] = []
+        self._starts, self._hidden = offsets(policy), ACTIVATIONS[policy.spec.network.activation]
+
+    def add(self, source: int, layer: nn.Linear, activation: int = LINEAR) -> int:
+        self._rows.append((source, layer.in_features, layer.out_features, activation, self._starts[layer.weight], 0))
+        return len(self._rows)
+
+    def add_hidden(self, source: int, layers: nn.Module) -> int:
+        for layer in (each for each in layers.children() if isinstance(each, nn.Linear)):
+            source = self.add(source, layer, self._hidden)
+        return source
+
+    def mlp(self, actor: int = 0) -> Mlp:
+        """Without weights yet: see `pack`."""
+        layers = np.array(self._rows, _LAYER)
+        layers["adds"] = [source in layers["source"][i + 1 :] for i, source in enumerate(layers["source"])]
+        inputs, outputs = int(layers["inputs"].max()) + 1, int(layers["outputs"].max())
+        return Mlp(layers, actor, padded(len(layers), inputs, outputs), padded(len(layers), outputs, inputs))
 
 
 def make_mlp(policy: Policy) -> Mlp:
-    """Without weights yet: see `pack`."""
-    rows: list[tuple[int, ...]] = []
-    starts, hidden = offsets(policy), ACTIVATIONS[policy.spec.network.activation]
-
-    def add(source: int, layer: nn.Linear, activation: int) -> int:
-        rows.append((source, layer.in_features, layer.out_features, activation, starts[layer.weight], 0))
-        return len(rows)
-
-    def add_backbone(backbone: Backbone) -> int:
-        source = 0
-        for layer in (each for each in backbone.layers if isinstance(each, nn.Linear)):
-            source = add(source, layer, hidden)
-        return source
-
-    features = add_backbone(policy.actor)
-    actor = add(features, policy.head, LINEAR)
+    wiring = Wiring(policy)
+    features = wiring.add_hidden(0, policy.actor.layers)
+    actor = wiring.add(features, policy.head)
+    if isinstance(policy.critic, Backbone):
+        features = wiring.add_hidden(0, policy.critic.layers)
     if policy.spec.critic == "local":
-        add(add_backbone(policy.critic) if isinstance(policy.critic, Backbone) else features, policy.value_head, LINEAR)
-    layers = np.array(rows, _LAYER)
-    layers["adds"][actor - 1] = policy.critic is None
-    inputs, outputs = int(layers["inputs"].max()) + 1, int(layers["outputs"].max())
-    return Mlp(layers, actor, padded(len(rows), inputs, outputs), padded(len(rows), outputs, inputs))
+        wiring.add(features, policy.value_head)
+    return wiring.mlp(actor)
 
 
-def make_tile(mlp: Mlp) -> Tile:
+def make_tile(mlp: Mlp, rows: int = TILE_ROWS) -> Tile:
     width = int(max(mlp.layers["inputs"].max() + 1, mlp.layers["outputs"].max()))
-    return Tile(*(padded(len(mlp.layers) + 1, TILE_ROWS, width) for _ in Tile._fields))
+    count = 1 + max(len(mlp.layers), int(mlp.layers["source"].max()))
+    return Tile(*(padded(count, rows, width) for _ in Tile._fields))
+
+
+def multiply_adds(mlp: Mlp) -> int:
+    """Of one row's way forward."""
+    return int(mlp.layers["inputs"] @ mlp.layers["outputs"])
 
 
 @entry
@@ -98,26 +138,79 @@ def unpack(mlp: Mlp, gradient: np.ndarray, flat: np.ndarray) -> None:
 
 
 @kernel
-def forward(mlp: Mlp, tile: Tile, rows: int, depth: int) -> None:
-    """Run the first `depth` layers on the observations in `tile.values[0]`."""
-    for i in range(depth):
+def forward(mlp: Mlp, tile: Tile, rows: int, start: int, stop: int) -> None:
+    """Run the layers from `start` up to `stop`."""
+    for i in range(start, stop):
         layer = mlp.layers[i]
-        x, y = tile.values[layer.source], tile.values[i + 1]
-        for row in range(rows):
-            x[row, layer.inputs] = 1
-        product(y, x, mlp.forward[i], rows, layer.inputs + 1, layer.outputs, False)
-        if layer.activation != LINEAR:
-            activate(layer.activation, y, tile.slopes[i + 1], rows, layer.outputs)
+        x, y, slopes = tile.values[layer.source], tile.values[i + 1], tile.slopes[i + 1]
+        if _is_thin(layer):
+            _thin_forward(y, x, mlp.backward[i], mlp.forward[i, layer.inputs], rows, layer.inputs, layer.outputs)
+            continue
+        _end_with_ones(x, rows, layer.inputs)
+        sums = slopes if keeps_slopes(layer.activation) else y
+        product(sums, x, mlp.forward[i], rows, layer.inputs + 1, layer.outputs, layer.activation, y, False)
+        if keeps_slopes(layer.activation):
+            activate(layer.activation, y, slopes, rows, layer.outputs)
 
 
 @kernel
-def backward(mlp: Mlp, tile: Tile, rows: int, gradient: np.ndarray, add: bool) -> None:
-    """From the deltas of the actor's outputs and the value, write or `add` to `gradient`."""
-    for i in range(len(mlp.layers) - 1, -1, -1):
+def backward(mlp: Mlp, tile: Tile, rows: int, start: int, stop: int, gradient: np.ndarray) -> None:
+    """Take the deltas of those layers down to their sources, and add to `gradient`."""
+    for i in range(stop - 1, start - 1, -1):
         layer, delta = mlp.layers[i], tile.deltas[i + 1]
-        if layer.activation != LINEAR:
-            multiply(delta, tile.slopes[i + 1], rows, layer.outputs)
-        product(gradient[i], tile.values[layer.source].T, delta, layer.inputs + 1, rows, layer.outputs, add)
+        if _is_thin(layer):
+            _thin_backward(mlp, tile, rows, i, gradient[i])
+            continue
+        x, below = tile.values[layer.source], tile.deltas[layer.source]
+        product(gradient[i], x.T, delta, layer.inputs + 1, rows, layer.outputs, LINEAR, x, True)
         if layer.source:
-            below = tile.deltas[layer.source]
-            product(below, delta, mlp.backward[i], rows, layer.outputs, layer.inputs, layer.adds != 0)
+            then, gate = gate_of(mlp, tile, layer.source)
+            product(below, delta, mlp.backward[i], rows, layer.outputs, layer.inputs, then, gate, layer.adds != 0)
+
+
+@inlined
+def gate_of(mlp: Mlp, tile: Tile, source: int) -> tuple[int, np.ndarray]:
+    """What `finish` needs to take a delta back through the activation, if any, that made `values[source]`."""
+    activation = mlp.layers[source - 1].activation if 0 < source <= len(mlp.layers) else LINEAR
+    return way_back(activation), tile.slopes[source] if keeps_slopes(activation) else tile.values[source]
+
+
+@inlined
+def _is_thin(layer: Any) -> bool:
+    return layer.outputs <= THIN and layer.activation == LINEAR
+
+
+@inlined
+def _end_with_ones(x: np.ndarray, rows: int, inputs: int) -> None:
+    for row in range(rows):
+        x[row, inputs] = 1
+
+
+@inlined
+def _thin_forward(
+    y: np.ndarray, x: np.ndarray, weights: np.ndarray, bias: np.ndarray, rows: int, inputs: int, outputs: int
+) -> None:
+    for o in range(outputs):
+        for row in range(rows):
+            y[row, o] = dot(x, row, weights, o, 0, inputs) + bias[o]
+
+
+@inlined
+def _thin_backward(mlp: Mlp, tile: Tile, rows: int, i: int, gradient: np.ndarray) -> None:
+    layer, delta = mlp.layers[i], tile.deltas[i + 1]
+    x, below = tile.values[layer.source], tile.deltas[layer.source]
+    then, gate = gate_of(mlp, tile, layer.source)
+    for o in range(layer.outputs):
+        adds = o > 0 or layer.adds != 0
+        for k in range(0, layer.inputs, NARROW):
+            weights = load(mlp.backward[i], o, k)
+            summed = zero(weights)
+            for row in range(rows):
+                summed = multiply_add(number(delta, row, o), load(x, row, k), summed)
+                finish(below, row, k, number(delta, row, o) * weights, then, gate, adds)
+            for j in range(lesser(NARROW, layer.inputs - k)):
+                gradient[k + j, o] += lane_of(summed, j)
+        by_bias = np.float32(0)
+        for row in range(rows):
+            by_bias += number(delta, row, o)
+        gradient[layer.inputs, o] += by_bias

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from surefoot.fused.compiling import entry, inlined, kernel, lesser, share_out
 from surefoot.fused.lanes import store
-from surefoot.fused.matrices import BLOCK_ROWS, NARROW, load, padded, product, sigmoid, tanh
+from surefoot.fused.matrices import BLOCK_ROWS, LINEAR, NARROW, load, padded, product, sigmoid, tanh
 from surefoot.policy.memory import Recurrence
 
 TILE_ROWS = 132
@@ -113,7 +113,7 @@ def _forward(s: Sequences, weights: np.ndarray, sums: np.ndarray, start: int, st
             for agent in range(first, first + count):
                 for j in range(0, size, NARROW):
                     store(s.joined, t * agents + agent, j, load(s.state, agent, j))
-            product(sums, s.joined[t * agents + first :], weights, count, len(weights), 4 * size, False)
+            product(sums, s.joined[t * agents + first :], weights, count, len(weights), 4 * size, LINEAR, sums, False)
             for agent in range(first, first + count):
                 _step(s, sums, agent - first, t * agents + agent, agent, s.acting[t, agent])
                 if s.ended[t, agent]:
@@ -130,7 +130,7 @@ def _backward(s: Sequences, recurrent: np.ndarray, sums: np.ndarray, start: int,
                 if s.ended[t, agent]:
                     _clear(s.state, agent)
                 _step_back(s, t * agents + agent, agent, s.acting[t, agent])
-            product(sums, s.gates[t * agents + first :], recurrent, count, 4 * size, size, False)
+            product(sums, s.gates[t * agents + first :], recurrent, count, 4 * size, size, LINEAR, sums, False)
             for agent in range(first, first + count):
                 for j in range(0, size, NARROW):
                     store(s.state, agent, j, load(s.state, agent, j) + load(sums, agent - first, j))

@@ -11,7 +11,7 @@ from surefoot.fused.compiling import entry, inlined, lesser, share_out
 from surefoot.fused.heads import Head
 from surefoot.fused.lanes import store
 from surefoot.fused.matrices import NARROW
-from surefoot.fused.mlp import TILE_ROWS, Mlp, Tile, forward, make_mlp, make_tile, pack
+from surefoot.fused.mlp import TILE_ROWS, Mlp, Tile, flat_weights, forward, make_mlp, make_tile, multiply_adds, pack
 from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND
 
@@ -65,7 +65,7 @@ def _sample(mlp: Mlp, head: Head, tile: Tile, normaliser: np.ndarray, rows: Rows
         count = lesser(TILE_ROWS, stop - first)
         for row in range(count):
             _normalise(rows.observation[first + row], normaliser, tile.values[0, row])
-        forward(mlp, tile, count, depth)
+        forward(mlp, tile, count, 0, depth)
         for row in range(0, count if len(rows.action) else 0, NARROW):
             sound &= _act(head, tile.values[mlp.actor], row, rows, first + row, lesser(NARROW, count - row))
         for row in range(count if len(rows.value) else 0):
@@ -82,7 +82,7 @@ class FusedSampler:
         self._parameters = list(policy.parameters())
         self._mlp, self._heads = make_mlp(policy), [heads.make_head(policy.actions) for _ in range(threads)]
         self._tiles = [make_tile(self._mlp) for _ in range(threads)]
-        self._cost = int(self._mlp.layers["inputs"] @ self._mlp.layers["outputs"])
+        self._cost = multiply_adds(self._mlp)
         self._normaliser = np.array([[0], [1], [np.inf]], np.float32).repeat(policy.observation_layout.size, 1)
         self.has_value = len(self._mlp.layers) > self._mlp.actor
         self.refresh()
@@ -90,7 +90,7 @@ class FusedSampler:
 
     def refresh(self) -> None:
         policy = self._policy
-        pack(self._mlp, np.concatenate([parameter.detach().numpy() for parameter in self._parameters], axis=None))
+        pack(self._mlp, flat_weights(self._parameters))
         for head in self._heads:
             heads.set_noise(head, policy.actions.log_std.detach().numpy())
         if policy.normaliser is not None:
