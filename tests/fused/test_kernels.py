@@ -10,6 +10,7 @@ from surefoot.config.schema import Config
 from surefoot.envs.spaces import VECTOR
 from surefoot.fused import compiling
 from surefoot.fused.coverage import fusion
+from surefoot.fused.poca import Teams
 from surefoot.fused.sampling import FusedSampler, Rows
 from surefoot.methods.on_policy.batches import Batch, observation_fields
 from surefoot.methods.on_policy.fused_gradient import FusedUpdate
@@ -104,9 +105,42 @@ def test_gradients_equal_autograds_at_the_edges_of_a_tile(rows):
 
 
 @pytest.mark.parametrize("critic", ["central", "attention"])
-def test_a_teams_critic_adds_its_part_by_autograd(critic):
+def test_any_other_critic_of_a_team_adds_its_part_by_autograd(critic):
     learner, config = make(critic=critic, agents=3)
     assert_same_gradient(learner, config, random_batch(learner.network, 40, agents=3))
+
+
+@pytest.mark.parametrize(
+    ("agents", "settings"),
+    [
+        (1, {"hidden": [64]}),
+        (2, {"hidden": [], "activation": "relu", "algorithm": {"clip_value": True}}),
+        (3, {"hidden": [9, 64], "activation": "silu", "threads": 3}),
+        (13, {"hidden": [128], "activation": "elu"}),
+    ],
+    ids=str,
+)
+def test_pocas_critic_equals_torchs_also_with_absent_agents_and_empty_teams(agents, settings, monkeypatch):
+    monkeypatch.setattr(compiling, "MIN_WORK_PER_THREAD", 1)
+    learner, config = make(critic="attention", agents=agents, **settings)
+    policy, batch = learner.network, random_batch(learner.network, 90 // agents, agents)
+    assert fusion(policy, config).leaves_torch_idle
+    batch.fields["acting"] = torch.rand(batch.fields["acting"].shape) < 0.7
+    batch.fields["acting"][0, 1] = False
+    batch.fields["valid"] &= batch.fields["acting"]
+    assert_same_gradient(learner, config, batch)
+
+    poca, ours = FusedSampler(policy, config.threads, is_learning=True).poca, torch.empty(2, len(batch["valid"]))
+    fields = (batch["observation/vector"], policy.actions.one_hot(batch["action"]), batch["acting"], *ours)
+    teams = Teams(*(field.numpy() for field in fields))
+    assert poca.estimate(teams)
+    expected = torch.stack(policy.team_values(batch.inputs(), batch["action"])).detach()
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)
+
+    batch.fields["acting"][0, 0, 0], teams.observation[0, 3] = True, np.nan
+    assert not poca.estimate(teams)
+    teams.observation[0, 3] = 0
+    assert poca.estimate(teams), "the bad number stayed in the working memory"
 
 
 def test_threads_share_out_a_minibatch(monkeypatch):

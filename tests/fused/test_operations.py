@@ -12,12 +12,10 @@ from surefoot.policy.memory import Recurrence
 from surefoot.policy.network import Inputs, Policy, PolicySpec
 
 
-def policy_and_kernels(threads=1, critic="local", agents=1, **network):
+def policy_and_kernels(threads=1, **network):
     torch.manual_seed(0)
     config = Config(source="", network=network, threads=threads)
-    policy = Policy(
-        PolicySpec(spaces.Box(-1, 1, (5,)), spaces.Discrete(3), config.network, critic=critic, agents=agents)
-    )
+    policy = Policy(PolicySpec(spaces.Box(-1, 1, (5,)), spaces.Discrete(3), config.network))
     for parameter in policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     return policy, kernels_for([policy], config)
@@ -54,18 +52,6 @@ def test_memory_over_sequences_with_waits_and_resets(kind, size, agents, threads
     torch.testing.assert_close(ours, policy(one_step).memory)
 
 
-@pytest.mark.parametrize(("agents", "width"), [(1, 64), (2, 64), (5, 128)])
-def test_attention_over_a_team_with_absent_agents(agents, width):
-    policy, kernels = policy_and_kernels(critic="attention", agents=agents, hidden=[width])
-    present = torch.rand(11 * agents) < 0.7
-    present[:agents] = False
-    inputs, action = (
-        Inputs({"vector": torch.randn(11 * agents, 5)}, present=present),
-        torch.randint(3, (11 * agents, 1)),
-    )
-    assert_same(policy, kernels, lambda: torch.stack(policy.team_values(inputs, action.float())))
-
-
 def test_a_nan_comes_through_memory():
     policy, kernels = policy_and_kernels(memory="lstm")
     seen = torch.zeros(3, 5)
@@ -73,7 +59,3 @@ def test_a_nan_comes_through_memory():
     with using(kernels):
         value = policy(Inputs({"vector": seen}, recurrence=Recurrence(torch.zeros(3, policy.memory_size)))).value
     assert value.isnan().tolist() == [False, True, False]
-
-
-def test_other_widths_stay_with_torch():
-    assert policy_and_kernels(critic="attention", agents=2, hidden=[24])[1] == PLAIN_TORCH

@@ -8,7 +8,8 @@ Nothing here decides what is learned. `policy/` and `algorithms/` define that, a
     heads     the action distribution: its samples, its log-probabilities and their gradients
     sampling  one step of a rollout
     learning  one gradient step
-    operations  recurrent and attention: single layers of a network that torch otherwise runs
+    attention, poca  MA-POCA's critic: its estimates and its gradient
+    operations, recurrent  an LSTM or a GRU, in a network that torch otherwise runs
     columns   for learners with several networks: one MLP on a minibatch, straight from the flat weights
 
 `rollouts/fused_play.py` and `methods/on_policy/fused_gradient.py` join them to the collector and the learner.

@@ -28,7 +28,8 @@ def _is_worth_compiling(config: Config) -> bool:
 def fusion(policy: Policy, config: Config) -> Fusion:
     sampling = _is_worth_compiling(config) and policy.spec.head == "plain" and _is_plain(policy)
     updates = sampling and config.precision == "float32" and not config.algorithm.loss
-    return Fusion(sampling, updates, leaves_torch_idle=updates and policy.spec.critic == "local")
+    has_fused_critic = policy.spec.critic == "local" or fuses_attention(policy)
+    return Fusion(sampling, updates, leaves_torch_idle=updates and has_fused_critic)
 
 
 def fuses_q_learning(policy: Policy, config: Config) -> bool:
@@ -36,23 +37,19 @@ def fuses_q_learning(policy: Policy, config: Config) -> bool:
     return config.fused and config.precision == "float32" and _is_plain(policy) and not policy.actions.layout.bits
 
 
-def _fuses_layers(policy: Policy, config: Config) -> bool:
-    return _is_worth_compiling(config) and config.precision == "float32" and policy.head.weight.is_cpu
-
-
 def fuses_memory(policy: Policy, config: Config) -> bool:
-    return _fuses_layers(policy, config) and bool(policy.memory_size)
+    is_float32_on_cpu = config.precision == "float32" and policy.head.weight.is_cpu
+    return _is_worth_compiling(config) and is_float32_on_cpu and bool(policy.memory_size)
 
 
-def fuses_attention(policy: Policy, config: Config) -> bool:
-    """Each head must be whole vectors wide."""
+def fuses_attention(policy: Policy) -> bool:
+    """Whether POCA's critic is compiled wherever its actor is. Each head must be whole vectors wide."""
     critic = policy.critic
-    is_whole = isinstance(critic, AttentionCritic) and critic.mix.in_features % (HEADS * NARROW) == 0
-    return _fuses_layers(policy, config) and is_whole
+    return isinstance(critic, AttentionCritic) and critic.mix.in_features % (HEADS * NARROW) == 0
 
 
 def _is_plain(policy: Policy) -> bool:
-    """Whether the actor is a plain MLP on a CPU. A team's critic stays with torch."""
+    """Whether the actor is a plain MLP on a CPU."""
     network, layout = policy.spec.network, policy.observation_layout
     has_parts = network.scans or network.entities or network.boards or network.goals
     plain = not (network.memory or network.encoder or has_parts) and set(layout.arrays) == {VECTOR}

@@ -149,7 +149,7 @@ def _differentiate(
 
 
 class FusedGradient:
-    """For a policy that `covers` accepts. `weights` and `gradient` are flat, in the order of its parameters."""
+    """For a policy that `fusion` accepts. `weights` and `gradient` are flat, in the order of its parameters."""
 
     def __init__(self, policy: Policy, weights: np.ndarray, gradient: np.ndarray, threads: int) -> None:
         self._mlp, self._weights, self._gradient = make_mlp(policy), weights, gradient
@@ -205,7 +205,7 @@ def adam_step(
     beta_2: float,
     epsilon: float,
 ) -> None:
-    """`training.adam.FlatAdam.step` in one pass, for the gradient times `scale`. `steps` is [1]."""
+    """`updates.adam.FlatAdam.step` in one pass, for the gradient times `scale`. `steps` is [1]."""
     single = np.float32
     steps[0] += 1
     rate, unbias = single(learning_rate / (1 - beta_1 ** steps[0])), single(1 / (1 - beta_2 ** steps[0]))

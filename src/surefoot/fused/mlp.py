@@ -5,7 +5,7 @@ Layer i reads `values[source]` and writes `values[i + 1]`; `values[0]` is the ob
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +38,9 @@ THIN = 4
 MAX_PADDED_WEIGHTS = 2**23
 """Larger networks spend their time in matrix products on any path, and the copies here would take memory."""
 ACTIVATIONS = {"tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU}
-_LAYER = np.dtype([(name, np.int64) for name in ("source", "inputs", "outputs", "activation", "offset", "adds")])
-"""`offset` is in the flat parameters. A layer `adds` to its source's delta if a later one has the same source."""
+_LAYER = np.dtype([(name, np.int64) for name in ("source", "inputs", "outputs", "activation", "offset", "below")])
+"""`offset` is in the flat parameters. `below` says what the layer does with the delta of its source."""
+IGNORES, WRITES, ADDS = range(3)
 
 
 class Mlp(NamedTuple):
@@ -74,7 +75,7 @@ class Wiring:
         self._rows: list[tuple[int, ...]] = []
         self._starts, self._hidden = offsets(policy), ACTIVATIONS[policy.spec.network.activation]
 
-    def add(self, source: int, layer: nn.Linear, activation: int = LINEAR) -> int:
+    def add(self, source: int, layer: Any, activation: int = LINEAR) -> int:
         self._rows.append((source, layer.in_features, layer.out_features, activation, self._starts[layer.weight], 0))
         return len(self._rows)
 
@@ -83,10 +84,11 @@ class Wiring:
             source = self.add(source, layer, self._hidden)
         return source
 
-    def mlp(self, actor: int = 0) -> Mlp:
-        """Without weights yet: see `pack`."""
+    def mlp(self, actor: int = 0, data: Sequence[int] = (0,)) -> Mlp:
+        """Without weights yet: see `pack`. The sources in `data` need no delta."""
         layers = np.array(self._rows, _LAYER)
-        layers["adds"] = [source in layers["source"][i + 1 :] for i, source in enumerate(layers["source"])]
+        for i, source in enumerate(layers["source"]):
+            layers["below"][i] = IGNORES if source in data else ADDS if source in layers["source"][i + 1 :] else WRITES
         inputs, outputs = int(layers["inputs"].max()) + 1, int(layers["outputs"].max())
         return Mlp(layers, actor, padded(len(layers), inputs, outputs), padded(len(layers), outputs, inputs))
 
@@ -163,9 +165,9 @@ def backward(mlp: Mlp, tile: Tile, rows: int, start: int, stop: int, gradient: n
             continue
         x, below = tile.values[layer.source], tile.deltas[layer.source]
         product(gradient[i], x.T, delta, layer.inputs + 1, rows, layer.outputs, LINEAR, x, True)
-        if layer.source:
+        if layer.below != IGNORES:
             then, gate = gate_of(mlp, tile, layer.source)
-            product(below, delta, mlp.backward[i], rows, layer.outputs, layer.inputs, then, gate, layer.adds != 0)
+            product(below, delta, mlp.backward[i], rows, layer.outputs, layer.inputs, then, gate, layer.below == ADDS)
 
 
 @inlined
@@ -201,7 +203,7 @@ def _thin_backward(mlp: Mlp, tile: Tile, rows: int, i: int, gradient: np.ndarray
     x, below = tile.values[layer.source], tile.deltas[layer.source]
     then, gate = gate_of(mlp, tile, layer.source)
     for o in range(layer.outputs):
-        adds = o > 0 or layer.adds != 0
+        adds = o > 0 or layer.below == ADDS
         for k in range(0, layer.inputs, NARROW):
             weights = load(mlp.backward[i], o, k)
             summed = zero(weights)

@@ -8,10 +8,12 @@ import torch
 
 from surefoot.fused import heads
 from surefoot.fused.compiling import entry, inlined, lesser, share_out
+from surefoot.fused.coverage import fuses_attention
 from surefoot.fused.heads import Head
 from surefoot.fused.lanes import store
 from surefoot.fused.matrices import NARROW
 from surefoot.fused.mlp import TILE_ROWS, Mlp, Tile, flat_weights, forward, make_mlp, make_tile, multiply_adds, pack
+from surefoot.fused.poca import FusedPoca
 from surefoot.policy.network import Policy
 from surefoot.policy.normalisers import OBSERVATION_BOUND
 
@@ -75,22 +77,25 @@ def _sample(mlp: Mlp, head: Head, tile: Tile, normaliser: np.ndarray, rows: Rows
 
 
 class FusedSampler:
-    """Acts for a policy that `covers` accepts, with the weights that it had at the last `refresh`."""
+    """Acts for a policy that `fusion` accepts, with the weights that it had at the last `refresh`."""
 
-    def __init__(self, policy: Policy, threads: int) -> None:
-        self._policy, self._layout = policy, policy.actions.layout
+    def __init__(self, policy: Policy, threads: int, is_learning: bool = False) -> None:
+        self.policy, self._layout = policy, policy.actions.layout
         self._parameters = list(policy.parameters())
         self._mlp, self._heads = make_mlp(policy), [heads.make_head(policy.actions) for _ in range(threads)]
         self._tiles = [make_tile(self._mlp) for _ in range(threads)]
         self._cost = multiply_adds(self._mlp)
         self._normaliser = np.array([[0], [1], [np.inf]], np.float32).repeat(policy.observation_layout.size, 1)
+        self.poca = FusedPoca(policy, threads) if is_learning and fuses_attention(policy) else None
         self.has_value = len(self._mlp.layers) > self._mlp.actor
         self.refresh()
         self(Rows(_NO_ROWS))  # Compiles.
 
     def refresh(self) -> None:
-        policy = self._policy
-        pack(self._mlp, flat_weights(self._parameters))
+        policy, weights = self.policy, flat_weights(self._parameters)
+        pack(self._mlp, weights)
+        if self.poca:
+            self.poca.load(weights)
         for head in self._heads:
             heads.set_noise(head, policy.actions.log_std.detach().numpy())
         if policy.normaliser is not None:

@@ -15,7 +15,7 @@ from surefoot.errors import UsageError
 from surefoot.policy.actions import MASKED
 from surefoot.policy.encoding.conditioning import hidden_layers
 from surefoot.policy.encoding.encoders import Observations, make_encoder
-from surefoot.policy.layers import kernels, linear, mlp
+from surefoot.policy.layers import linear, mlp
 from surefoot.policy.memory import Memory, Recurrence
 
 HEADS = 4
@@ -77,19 +77,16 @@ class AttentionCritic(nn.Module):
         if actions is not None:
             taken = actions.unflatten(0, (-1, self.agents)).transpose(0, 1)
             tokens, members = torch.cat([tokens, self.doing(torch.cat([features, taken], 2))]), self.members
-        tokens = (kernels().layer_norm or _layer_norm)(tokens)
+        tokens = _layer_norm(tokens)
         count = here.sum(0)[:, None]
         share = here / count.T.clamp(min=1)  # An empty team would be 0/0.
-        pooled = (kernels().pool or _pool)(self.mix(self._attend(tokens, members, here)), tokens, members, share)
+        pooled = _pool(self.mix(self._attend(tokens, members, here)), tokens, members, share)
         size = (2 * count / self.agents - 1).expand(len(members), -1, 1)
         return self.value(torch.cat([self.layers(pooled), size], -1)).squeeze(-1).T.float()
 
     def _attend(self, tokens: Tensor, members: Tensor, here: Tensor) -> Tensor:
         """[S, A, N, H]: self-attention within each of S sets of the `tokens` [K, N, H], to those `here` [A, N]."""
-        projected = [project(tokens) for project in self.project]
-        if attend := kernels().attend:
-            return attend(*projected, members, here)
-        query, key, value = (_gather(each, members).unflatten(-1, (HEADS, -1)) for each in projected)
+        query, key, value = (_gather(project(tokens), members).unflatten(-1, (HEADS, -1)) for project in self.project)
         scale = 1 / math.sqrt(tokens.shape[-1])  # As in ML-Agents: by the whole width, not by a head's.
         if self.agents <= LARGEST_SMALL_TEAM:
             scores = (query[:, :, None] * key[:, None]).sum(-1).float() * scale

@@ -18,9 +18,6 @@ class Kernels(NamedTuple):
     """Compiled twins of single layers, from `fused/operations.py`. Where there is none, torch does the work."""
 
     recur: Callable[..., Any] | None = None
-    attend: Callable[..., Any] | None = None
-    layer_norm: Callable[..., Any] | None = None
-    pool: Callable[..., Any] | None = None
 
 
 PLAIN_TORCH = Kernels()

@@ -122,7 +122,7 @@ class Collector:
             return None
         rollout = self._rollouts[buffers.group.name] if actor.learns else None
         report = self._tell if config.guard.enabled else None
-        return FusedPlay(FusedSampler(policy, config.threads or 1), buffers, rollout, report)
+        return FusedPlay(FusedSampler(policy, config.threads or 1, actor.learns), buffers, rollout, report)
 
     def restart(self, mask: Tensor | None = None) -> None:
         """Start new episodes where `mask` [N] is true, or everywhere, and forget those under way."""
@@ -180,7 +180,7 @@ class Collector:
             if actor.learns and isinstance(actor.policy, Policy) and actor.policy.values_states:
                 if not ((fused := self._fused[buffers, actor]) and fused.value_last()):
                     self._value_last(buffers, actor.policy)
-                if actor.policy.spec.critic != "local":
+                if actor.policy.spec.critic != "local" and not (fused and fused.value_team()):
                     self._value_team(buffers, actor.policy)
 
     def _is_late(self, t: int) -> bool:

@@ -1,12 +1,15 @@
 """The fast path of a rollout: one group's decisions, made by `fused.sampling` on NumPy views of its buffers."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from surefoot.envs.spaces import VECTOR
+from surefoot.fused.poca import Teams
 from surefoot.fused.sampling import FusedSampler, Rows
 from surefoot.guard.incidents import Incident
 from surefoot.rollouts.buffers import GroupBuffers, Rollout
@@ -38,7 +41,7 @@ class FusedPlay:
         self._mask = None if buffers.mask is None else buffers.mask.numpy()
         self._action = buffers.action.numpy()
         self._truncated = buffers.outcomes.truncated.numpy()
-        self._learns = rollout is not None
+        self._rollout, self._noise = rollout, np.zeros(0, np.float32)
         if rollout is not None:
             self._final_value, self._last_value = rollout.final_value.numpy(), _by_step(rollout.value)[-1]
             stored = {"observation": rollout.observations[VECTOR], "mask": rollout.mask, "action": rollout.action}
@@ -47,8 +50,11 @@ class FusedPlay:
 
     def decide(self, t: int) -> bool:
         """Write the group's actions, and step `t` of the rollout, which already holds what the group shows."""
-        noise = self.sampler.noise(self._action.shape[0] * self._action.shape[1])
-        if self._learns:
+        if t == 0:
+            shape = self._truncated.shape
+            self._noise = self.sampler.noise(math.prod(shape)).reshape(shape[0], shape[1] * shape[2], -1)
+        noise = self._noise[t]
+        if self._rollout is not None:
             rows = Rows(noise=noise, **{name: steps[t] for name, steps in self._stored.items()})
         else:
             rows = Rows(_flat(self._observation), noise=noise, action=np.empty_like(noise))
@@ -75,11 +81,26 @@ class FusedPlay:
         """The values after the rollout's last step."""
         return self.sampler.has_value and self._run(Rows(_flat(self._observation), value=self._last_value))
 
+    def value_team(self) -> bool:
+        """POCA's values and baselines of all the rollout's steps."""
+        poca, policy, rollout = self.sampler.poca, self.sampler.policy, self._rollout
+        if poca is None or rollout is None or rollout.baseline is None:
+            return False
+        seen = policy.normalise(rollout.observations)[VECTOR]
+        fields = (seen, rollout.outcomes.acting[:-1], rollout.value[:-1], rollout.baseline)
+        observation, *others = (field.flatten(0, 2).numpy() for field in fields)
+        taken = policy.actions.one_hot(rollout.action.flatten(0, 2)).contiguous().numpy()
+        return self._twice(poca.estimate, Teams(observation, taken, *others))
+
     def _run(self, rows: Rows) -> bool:
-        if self.sampler(rows) or self._report is None:
+        return self._twice(self.sampler, rows)
+
+    def _twice(self, compute: Callable[[Any], bool], rows: Rows | Teams) -> bool:
+        """A second try tells corrupted memory from bad weights."""
+        if compute(rows) or self._report is None:
             return True
         self.sampler.refresh()
-        if not self.sampler(rows):
+        if not compute(rows):
             return False
         message = (
             "The network's probabilities or value estimates were invalid, "
