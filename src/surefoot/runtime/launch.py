@@ -17,14 +17,13 @@ import torch.distributed as dist
 
 from surefoot.errors import UsageError
 from surefoot.runtime import processes
+from surefoot.runtime.links import SocketLink, TorchLink
 from surefoot.runtime.ranks import RankLost, Ranks
 
 JOB, STARTED = "job", "started"
 """Keys in the ranks' store."""
 EXIT_SECONDS = 5.0
 JOIN_TIMEOUT = timedelta(minutes=30)
-WAIT_FOR_FIRST = timedelta(days=1)
-"""Rank 0 alone evaluates, imitates and runs callbacks. If it ends meanwhile, gloo tells the others at once."""
 _runs = itertools.count()
 
 
@@ -55,28 +54,25 @@ def file_ranks(path: Path, rank: int, size: int) -> Ranks:
     """Ranks on one machine meet through a file, so that no port is open to others."""
     store = dist.FileStore(str(path), -1)
     store.set_timeout(JOIN_TIMEOUT)
-    return Ranks(rank, size, store)
+    return Ranks(rank, size, store, is_local=True)
 
 
 @contextlib.contextmanager
 def connected(ranks: Ranks, device: str, timeout_seconds: float) -> Iterator[None]:
-    if dist.is_initialized():
-        raise UsageError("This program has a torch.distributed process group already, and surefoot needs its own.")
-    backend = "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
     timeout = timedelta(seconds=timeout_seconds)
-    # Otherwise NCCL's watchdog aborts the process when a rank is lost, with no message of ours and no summary.
-    with processes.variables({"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}):
-        dist.init_process_group(backend, timeout=timeout, store=ranks.store, rank=ranks.rank, world_size=ranks.size)
-    try:
-        patience = timeout if ranks.rank == 0 else max(timeout, WAIT_FOR_FIRST)
-        ranks.messages = dist.new_group(backend="gloo", timeout=patience)
-        yield
-    except BaseException as error:
-        ranks.leave(error)
-        raise
-    finally:
-        ranks.messages = None  # A group keeps its connections open for as long as anything holds it.
-        dist.destroy_process_group()
+    with contextlib.ExitStack() as stack:
+        # torch's process group is there in any case, since a user's loss or env may ask it for the rank.
+        ranks.link = TorchLink(ranks.rank, ranks.size, ranks.store, device, timeout)
+        stack.callback(ranks.link.close)
+        try:
+            if ranks.is_local and device == "cpu":
+                with ranks.together():
+                    ranks.link = SocketLink(ranks.rank, ranks.size, ranks.store, timeout)
+                stack.callback(ranks.link.close)
+            yield
+        except BaseException as error:
+            ranks.leave(error)
+            raise
 
 
 def on_loopback() -> contextlib.AbstractContextManager[None]:

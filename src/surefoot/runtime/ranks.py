@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import torch.distributed as dist
 from torch import Tensor
 
 from surefoot import errors
 from surefoot.guard.incidents import Incident
+from surefoot.runtime.links import Link
 
 T = TypeVar("T")
 _LAST_WORDS = "last words"
@@ -31,8 +31,10 @@ class Ranks:
     rank: int = 0
     size: int = 1
     store: Any = None
-    messages: Any = None
-    """While connected, the process group of `from_first`. In it the others wait long for rank 0."""
+    is_local: bool = False
+    """Whether `workers` has started them, and so they are on one machine."""
+    link: Link | None = None
+    """While they are connected."""
 
     def share_of(self, total: int) -> range:
         """This rank's part of so many things."""
@@ -41,32 +43,30 @@ class Ranks:
     def total(self, tensor: Tensor) -> Tensor:
         """The sum over all ranks, in place. It is the same on each, bit for bit."""
         if self.size > 1:
-            with self._together():
-                dist.all_reduce(tensor, async_op=True).wait()  # NCCL raises only from `wait`.
+            with self.together() as link:
+                link.total(tensor)
         return tensor
 
     def gather(self, value: T) -> list[T]:
         """Each rank's value, on every rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            with self._together():
-                dist.all_gather_object(values, value)
-        return values
+        if self.size == 1:
+            return [value]
+        with self.together() as link:
+            return link.gather(value)
 
     def from_first(self, value: T) -> T:
         """Rank 0's value."""
-        box = [value]
-        if self.size > 1:
-            with self._together():
-                dist.broadcast_object_list(box, group=self.messages)
-        return box[0]
+        if self.size == 1:
+            return value
+        with self.together() as link:
+            return link.from_first(value)
 
     def align(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite the others' `tensors` with those of rank 0."""
         if self.size > 1:
-            with self._together():
+            with self.together() as link:
                 for tensor in tensors:
-                    dist.broadcast(tensor, 0, async_op=True).wait()
+                    link.align(tensor)
 
     def first(self, incident: Incident | None) -> Incident | None:
         """The incident of the lowest rank that has one, saying where it was."""
@@ -102,11 +102,12 @@ class Ranks:
         return None
 
     @contextlib.contextmanager
-    def _together(self) -> Iterator[None]:
+    def together(self) -> Iterator[Any]:
+        """Gives the link, and turns its errors into that of the rank that left."""
         try:
-            yield
-        except RuntimeError as error:
-            late = any(words in str(error).lower() for words in ("timed out", "timing out"))  # gloo's, and NCCL's
+            yield self.link
+        except OSError as error:
+            late = isinstance(error, TimeoutError)
             how = "did not answer within ranks.timeout_seconds" if late else "was killed, or its connection broke"
             raise self.last_words() or RankLost(f"Another rank {how}.") from error
 
