@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -54,6 +55,13 @@ def test_kernels_compile_to_ptx(preset, monkeypatch):
     signature = tuple(map(numba.typeof, (env.s, env.o, env.terminated, 0, 0)))
     for phase in {*env.step_phases, *env.reset_phases, *env.scripted_phases}:
         assert ".entry" in cuda.compile_ptx(entry(phase), signature, cc=(9, 0))[0]
+
+
+@pytest.mark.packages
+def test_numba_cuda_compiles_links_and_launches_each_preset_on_torchs_stream():
+    if not (found := importlib.util.find_spec("numba_cuda")):
+        pytest.skip("`make test-packages` installs numba-cuda")
+    assert python("-m", "tests.envs.cuda_driver", Path(found.origin).parents[1]).split() == COMPILED
 
 
 def test_without_a_compiler_the_message_gives_the_command(monkeypatch):
