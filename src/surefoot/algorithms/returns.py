@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,12 @@ class Steps(NamedTuple):
 def backward_scan(constant: Tensor, factor: Tensor, last: Tensor) -> Tensor:
     """x[t] = constant[t] + factor[t] * x[t + 1], where x[T] = last."""
     result = torch.empty_like(constant)
+    if constant.is_cpu:  # NumPy takes a third of the time for each step.
+        with np.errstate(all="ignore"):  # A bad number is for the guard to report.
+            offsets, weights, sums, after = (x.numpy() for x in (constant, factor, result, last))
+            for t in reversed(range(len(sums))):
+                sums[t] = after = offsets[t] + weights[t] * after
+        return result
     for offset, weight, out in zip(*(reversed(x.unbind()) for x in (constant, factor, result)), strict=True):
         last = torch.addcmul(offset, weight, last, out=out)
     return result
@@ -71,7 +78,7 @@ def running_returns(steps: Steps, carried: Tensor, gamma: float) -> Tensor:
 
 def masked_mean(x: Tensor, valid: Tensor) -> Tensor:
     """The mean of the valid entries; 0 if there are none."""
-    return torch.where(valid, x, 0.0).sum() / valid.sum().clamp(min=1)
+    return torch.where(valid, x, 0.0).sum() / valid.count_nonzero().clamp(min=1)
 
 
 def standardise(x: Tensor, valid: Tensor, total: Callable[[Tensor], Tensor] = Tensor.clone) -> Tensor:
@@ -87,6 +94,8 @@ def standardise(x: Tensor, valid: Tensor, total: Callable[[Tensor], Tensor] = Te
 
 
 def explained_variance(value: Tensor, returns: Tensor, valid: Tensor) -> Tensor:
-    """1 for a perfect critic, 0 for one no better than a constant, and -1 at the least."""
-    error, spread = (masked_mean((x - masked_mean(x, valid)).square(), valid) for x in (returns - value, returns))
+    """1 for a perfect critic, 0 for one no better than a constant, and -1 at the least. All are [B]."""
+    both, weight = torch.where(valid, torch.stack([returns - value, returns]), 0.0), valid.float()
+    weight /= weight.sum().clamp(min=1)
+    error, spread = (both - (both @ weight)[:, None]).square() @ weight
     return (1 - error / spread.clamp(min=1e-12)).clamp(min=-1)

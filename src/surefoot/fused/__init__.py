@@ -11,6 +11,7 @@ Nothing here decides what is learned. `policy/` and `algorithms/` define that, a
     attention, poca  MA-POCA's critic: its estimates and its gradient
     operations, recurrent  an LSTM or a GRU, in a network that torch otherwise runs
     columns   for learners with several networks: one MLP on a minibatch, straight from the flat weights
+    q_learning  what SAC and TD3 do between their networks
 
 `rollouts/fused_play.py` and `methods/on_policy/fused_gradient.py` join them to the collector and the learner.
 """

@@ -26,6 +26,7 @@ from surefoot.fused.matrices import (
     padded,
     way_back,
 )
+from surefoot.fused.mlp import parameters_of
 
 REGISTER = 16 if WIDE > NARROW else 8
 CACHED_ROWS = 24
@@ -38,9 +39,7 @@ _wide, _register, _finish = loader(Lanes(WIDE)), loader(Lanes(REGISTER)), finish
 
 @inlined
 def _weights(flat: np.ndarray, layer: np.ndarray) -> tuple[Any, Any]:
-    """The matrix [outputs, inputs] and the bias."""
-    bias = layer[OFFSET] + layer[OUTPUTS] * layer[INPUTS]
-    return flat[layer[OFFSET] : bias].reshape(layer[OUTPUTS], layer[INPUTS]), flat[bias : bias + layer[OUTPUTS]]
+    return parameters_of(flat, layer[OFFSET], layer[INPUTS], layer[OUTPUTS])
 
 
 @kernel

@@ -10,7 +10,7 @@ from surefoot.fused import heads
 from surefoot.fused.compiling import entry, inlined, lesser, share_out
 from surefoot.fused.heads import Head
 from surefoot.fused.lanes import at_least, if_less, magnitude, store
-from surefoot.fused.matrices import NARROW, aligned_zeros, exp, load
+from surefoot.fused.matrices import NARROW, aligned_zeros, dot, exp, load
 from surefoot.fused.mlp import (
     TILE_ROWS,
     Mlp,
@@ -120,6 +120,9 @@ def _differentiate(
     sums: Sums,
 ) -> None:
     last = len(mlp.layers)
+    for array in (sums.gradient.reshape(-1), sums.log_std_gradient.reshape(-1), sums.statistics.reshape(-1)):
+        for j in range(len(array)):
+            array[j] = 0
     for first in range(0, len(picked), TILE_ROWS):
         rows = lesser(TILE_ROWS, len(picked) - first)
         for row in range(rows):
@@ -171,13 +174,11 @@ class FusedGradient:
         """Write the gradient of the mean loss of the valid samples among `picked`, and give their mean statistics."""
         pack(self._mlp, self._weights)
         log_std = self._weights[self._log_std]
-        weight = 1 / max(1, int(np.count_nonzero(samples.valid[picked])))
+        weight = 1 / max(1, np.count_nonzero(samples.valid.take(picked)))
 
         def work(thread: int, start: int, stop: int) -> Sums:
             memory, sums = self._memory[thread], self._sums[thread]
             heads.set_noise(memory[0], log_std)
-            for array in sums:
-                array.fill(0)
             _differentiate(self._mlp, *memory, samples, picked[start:stop], weight, loss, sums)
             return sums
 
@@ -190,6 +191,17 @@ class FusedGradient:
             free = log_std == self._memory[0][0].log_std
             self._gradient[self._log_std] = np.where(free, total.log_std_gradient.sum(1), 0)
         return total.statistics.sum(1)
+
+
+@entry
+def norm(flat: np.ndarray) -> float:
+    """Not by BLAS, which would wake its threads."""
+    whole = len(flat) - len(flat) % NARROW
+    rows = flat[:whole].reshape(1, whole)
+    squares = dot(rows, 0, rows, 0, 0, whole) if whole else np.float32(0)
+    for x in flat[whole:]:
+        squares += x * x
+    return math.sqrt(squares)
 
 
 @entry

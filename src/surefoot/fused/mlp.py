@@ -115,28 +115,39 @@ def multiply_adds(mlp: Mlp) -> int:
     return int(mlp.layers["inputs"] @ mlp.layers["outputs"])
 
 
+@inlined
+def parameters_of(flat: np.ndarray, offset: int, inputs: int, outputs: int) -> tuple[Any, Any]:
+    """A layer's weights [outputs, inputs] and its bias, among the flat parameters."""
+    bias = offset + outputs * inputs
+    return flat[offset:bias].reshape(outputs, inputs), flat[bias : bias + outputs]
+
+
+@inlined
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
 @entry
 def pack(mlp: Mlp, flat: np.ndarray) -> None:
-    """Take the weights from the flat parameters, where each layer has [outputs, inputs] and then its bias."""
+    """Take the weights from the flat parameters."""
     for i, layer in enumerate(mlp.layers):
-        bias = layer.offset + layer.outputs * layer.inputs
+        weights, bias = parameters_of(flat, layer.offset, layer.inputs, layer.outputs)
         for o in range(layer.outputs):
-            row = flat[layer.offset + o * layer.inputs :]
-            for k in range(layer.inputs):
-                mlp.forward[i, k, o] = mlp.backward[i, o, k] = row[k]
-            mlp.forward[i, layer.inputs, o] = flat[bias + o]
+            _copy(mlp.backward[i, o], weights[o])
+        for k in range(layer.inputs):
+            _copy(mlp.forward[i, k], weights[:, k])
+        _copy(mlp.forward[i, layer.inputs], bias)
 
 
 @entry
 def unpack(mlp: Mlp, gradient: np.ndarray, flat: np.ndarray) -> None:
     """The reverse of `pack`, for a `gradient` that is shaped like `mlp.forward`."""
     for i, layer in enumerate(mlp.layers):
-        bias = layer.offset + layer.outputs * layer.inputs
+        weights, bias = parameters_of(flat, layer.offset, layer.inputs, layer.outputs)
         for o in range(layer.outputs):
-            row = flat[layer.offset + o * layer.inputs :]
-            for k in range(layer.inputs):
-                row[k] = gradient[i, k, o]
-            flat[bias + o] = gradient[i, layer.inputs, o]
+            _copy(weights[o], gradient[i, : layer.inputs, o])
+        _copy(bias, gradient[i, layer.inputs, : layer.outputs])
 
 
 @kernel

@@ -1,10 +1,8 @@
 """The half of a compiled `Gradient` that does not depend on the loss: its norm, and Adam's step."""
 
-import math
-
 import numpy as np
 
-from surefoot.fused.learning import adam_step
+from surefoot.fused.learning import adam_step, norm
 from surefoot.updates.adam import BETA_1, BETA_2, EPSILON, FlatAdam
 from surefoot.updates.learner import Fields
 
@@ -20,9 +18,10 @@ class FusedStep:
         self._flat = self._weights, self._gradient, *_ = [tensor.numpy() for tensor in flat]
         nothing = np.zeros(1, np.float32)
         adam_step(*[nothing] * len(flat), 0.0, 0.0, BETA_1, BETA_2, EPSILON)  # Compiles.
+        norm(nothing)
 
     def norm(self) -> float:
-        return math.sqrt(np.einsum("i,i", self._gradient, self._gradient))  # BLAS would wake its threads.
+        return norm(self._gradient)
 
     def apply(self, factor: float) -> None:
         adam_step(*self._flat, factor, self.learning_rate, BETA_1, BETA_2, EPSILON)

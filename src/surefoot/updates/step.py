@@ -64,9 +64,12 @@ class GradientStep:
         self._pool = GradientPool(ranks, gradient, count + 1) if ranks.size > 1 else None
         self._sums = gradient.new_zeros(count + 2)
         """Of the statistics, the gradient's norm, and the steps."""
+        self._plain: list[Sequence[float]] = []
+        """The same for each compiled step. Adding to a tensor would be a tenth of such a step's time."""
 
     def begin(self) -> None:
         self._sums.zero_()
+        self._plain.clear()
         if self._pool:
             self._pool.begin()
 
@@ -102,15 +105,15 @@ class GradientStep:
     def _add(self, statistics: Numbers, norm: Numbers) -> None:
         if isinstance(norm, Tensor):
             self._sums += torch.cat([statistics, norm[None], torch.ones_like(norm[None])])
-        else:  # For so few numbers, torch's overhead would be a tenth of a compiled step.
-            self._sums.numpy()[:] += (*statistics, norm, 1)
+        else:
+            self._plain.append((*statistics, norm, 1))
 
     def failure(self, minibatch: Fields | None) -> BadGradient:
         return BadGradient(self._name, minibatch, self._pool.culprits() if self._pool else ())
 
     def means(self) -> dict[str, float]:
         """Over the steps since `begin`."""
-        *sums, steps = self._sums.tolist()
+        *sums, steps = map(sum, zip(self._sums.tolist(), *self._plain, strict=True))
         prefix = "" if self._name == MAIN else f"{self._name}_"
         names = [*self._learner.statistics[self._name], f"{prefix}gradient_norm"]
         means = {name: total / max(steps, 1) for name, total in zip(names, sums, strict=True)}

@@ -4,7 +4,6 @@ The layers run in `fused/columns.py`, so arrays here are [n, B], with a column f
 """
 
 import itertools
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,11 +12,12 @@ import numpy as np
 from surefoot.algorithms.q_learning import SATURATED, SATURATION_WEIGHT
 from surefoot.envs.spaces import VECTOR
 from surefoot.fused.columns import ColumnMlp
+from surefoot.fused.matrices import padded
 from surefoot.fused.mlp import ACTIVATIONS
+from surefoot.fused.q_learning import REAL, fit, squash, squash_back
 from surefoot.methods.off_policy.learner import ACTOR, QLearner
 from surefoot.methods.off_policy.sac import Sac
-from surefoot.policy.actions import LOG_SQRT_2PI, MASKED, SUREST
-from surefoot.policy.heads import LOG_STD_CENTRE, LOG_STD_RADIUS
+from surefoot.policy.actions import MASKED, SUREST
 from surefoot.runs.chunks import Arrays
 from surefoot.training.algorithm import NEXT, OBSERVATION
 from surefoot.updates.adam import FlatAdam
@@ -32,9 +32,9 @@ class _Gradient(FusedStep):
         super().__init__(optimiser)
         self._compute = compute
 
+    @np.errstate(all="ignore")  # A bad number is for the guard to report.
     def compute(self, indices: Arrays) -> list[float]:
-        with np.errstate(all="ignore"):  # A bad number is for the guard to report.
-            statistics = self._compute(indices)
+        statistics = self._compute(indices)
         return [*statistics, sum(statistics)]  # The sum is finite only if the loss is.
 
 
@@ -57,6 +57,8 @@ class _Kernels:
             widths = [inputs, *network.hidden, outputs]
             return ColumnMlp(widths, ACTIVATIONS[network.activation], offset, self._size, threads)
 
+        self._by_value = np.zeros(self._size, np.float32)
+        fit(self._by_value, self._by_value, self._by_value)  # Compiles.
         self._actor = mlp(seen, policy.actions.inputs)
         offsets = (0, len(self._weights[MAIN]) // 2) if ACTOR in self._weights else ()
         self._twins = [mlp(seen + self._layout.reals, 1 + self._layout.mask_size, offset) for offset in offsets]
@@ -78,7 +80,7 @@ class _Kernels:
         seen = observation.shape[1]
         twin.inputs[:seen], twin.inputs[seen:] = observation.T, reals
         outputs = twin.forward(weights)
-        return outputs[0] + (outputs[1:] * taken).sum(0) if len(taken) else outputs[0].copy()
+        return outputs[0] + (outputs[1:] * taken).sum(0) if len(taken) else outputs[0]
 
     @staticmethod
     def _pull(twin: ColumnMlp, by_value: np.ndarray | float, taken: np.ndarray) -> None:
@@ -95,11 +97,11 @@ class _Kernels:
         loss = mean = 0.0
         for twin in self._twins:
             value = self._value(twin, self._weights[MAIN], minibatch[_NOW], taken, reals)
-            error = value - target
-            self._pull(twin, error / self._size, taken)
+            own_loss, own_mean = fit(value, target, self._by_value)
+            self._pull(twin, self._by_value, taken)
             twin.differentiate(self._weights[MAIN], self._gradients[MAIN])
-            loss, mean = loss + float(error @ error), mean + float(value.sum())
-        return [0.5 * loss / self._size, 0.5 * mean / self._size]
+            loss, mean = loss + own_loss, mean + own_mean / 2
+        return [loss, mean]
 
 
 def _td_target(minibatch: Arrays, next_value: np.ndarray) -> np.ndarray:
@@ -117,10 +119,10 @@ class DqnKernels(_Kernels):
         next_value = self._actor.forward(self._targets[MAIN])[best, self._columns].sum(0)
         taken = self._taken(minibatch["action"])
         value = (self._act(self._weights[MAIN], minibatch[_NOW]) * taken).sum(0)
-        error = value - _td_target(minibatch, next_value)
-        np.multiply(taken, error / self._size, out=self._actor.output_deltas)
+        statistics = fit(value, _td_target(minibatch, next_value), self._by_value)
+        np.multiply(taken, self._by_value, out=self._actor.output_deltas)
         self._actor.differentiate(self._weights[MAIN], self._gradients[MAIN])
-        return [0.5 * float(error @ error) / self._size, float(value.sum()) / self._size]
+        return list(statistics)
 
 
 class Td3Kernels(_Kernels):
@@ -145,8 +147,6 @@ class _Soft(NamedTuple):
     chances: np.ndarray  # [mask_size, B]
     log_chances: np.ndarray
     reals: np.ndarray  # [n, B]
-    spread: np.ndarray  # [n, B] the tanh that gives the log deviation
-    offset: np.ndarray  # [n, B] the noise times the deviation
     entropy: np.ndarray  # [P, B]
 
 
@@ -155,11 +155,18 @@ class SacKernels(_Kernels):
         super().__init__(learner, threads)
         assert isinstance(learner, Sac)
         self._log_temperature = learner.log_temperature.detach().numpy()
+        self._sample = padded(3, self._layout.reals, self._size)
+        self._entropy = padded(len(self._log_temperature), self._size)[: len(self._log_temperature)]
+        if count := self._layout.reals:  # Compiles.
+            options, by_reals = self._layout.mask_size, self._twins[0].backward(self._weights[MAIN], count)
+            squash(
+                self._actor.outputs[options:], np.zeros((self._size, count), np.float32), self._sample, self._entropy
+            )
+            squash_back(self._sample, by_reals, by_reals, 0.0, self._actor.output_deltas[options:])
 
     def _soft_action(self, observation: np.ndarray, mask: np.ndarray | None, noise: np.ndarray) -> _Soft:
         outputs, options, count = self._act(self._weights[ACTOR], observation), self._layout.mask_size, noise.shape[1]
-        entropy = np.empty((len(self._log_temperature), self._size), np.float32)
-        chances = log_chances = reals = spread = offset = outputs[:0]
+        entropy, chances, log_chances = self._entropy[:, : self._size], outputs[:0], outputs[:0]
         if options:
             log_chances = _masked(outputs[:options], mask).copy()
             for choice in self._choices:
@@ -168,14 +175,8 @@ class SacKernels(_Kernels):
             chances, log_chances = np.exp(log_chances), np.maximum(log_chances, -SUREST)
             entropy[: len(self._choices)] = -np.add.reduceat(chances * log_chances, self._first_options[:, 0])
         if count:
-            noise, spread = noise.T, np.tanh(outputs[options + count :])
-            log_std = LOG_STD_CENTRE + LOG_STD_RADIUS * spread
-            offset = noise * np.exp(log_std)
-            raw = outputs[options : options + count] + offset
-            reals, size = np.tanh(raw), np.abs(raw)
-            terms = 0.5 * noise * noise + log_std - 2 * (size + np.log(1 + np.exp(-2 * size)))
-            entropy[-1] = terms.sum(0) + count * (LOG_SQRT_2PI + 2 * math.log(2))
-        return _Soft(chances, log_chances, reals, spread, offset, entropy)
+            squash(outputs[options:], noise, self._sample, self._entropy[-1:])
+        return _Soft(chances, log_chances, self._sample[REAL, :count, : self._size], entropy)
 
     def main(self, minibatch: Arrays) -> list[float]:
         soft = self._soft_action(minibatch[_AFTER], minibatch.get("next_mask"), minibatch["next_noise"])
@@ -209,9 +210,8 @@ class SacKernels(_Kernels):
         count, deltas = len(soft.reals), self._actor.output_deltas[self._layout.mask_size :]
         for twin, by_value in zip(self._twins, by_values, strict=True):
             self._pull(twin, by_value, soft.chances)
-        by_reals = np.add(*(twin.backward(self._weights[MAIN], count) for twin in self._twins))
-        deltas[:count] = by_raw = by_reals * (1 - soft.reals * soft.reals) + 2 * temperature * soft.reals
-        deltas[count:] = (by_raw * soft.offset - temperature) * LOG_STD_RADIUS * (1 - soft.spread * soft.spread)
+        by_reals = [twin.backward(self._weights[MAIN], count) for twin in self._twins]
+        squash_back(self._sample, *by_reals, float(temperature), deltas)
 
     def _target_entropies(self, mask: np.ndarray | None) -> list[float]:
         allowed = [self._layout.choices[k] if mask is None else mask[:, x].sum(1) for k, x in enumerate(self._choices)]

@@ -48,6 +48,7 @@ class Sac(QLearner):
         # Adam scales each weight by itself, so the temperatures step as they would under an optimiser of their own.
         actor = [*policy.actor.parameters(), *policy.head.parameters(), self.log_temperature]
         self._optimise({MAIN: [*twins_of(policy).parameters()], ACTOR: actor}, followed=(MAIN,))
+        self._plain_log_temperature = self.log_temperature.detach()
         self._options = (~policy.actions.padding).flatten().nonzero()[:, 0]
         self._largest_entropy = float(np.log(layout.choices).sum()) + layout.bits
         self._largest_entropy += layout.reals * max(1.0, -config.algorithm.target_entropy)
@@ -111,7 +112,7 @@ class Sac(QLearner):
 
     def after_step(self) -> None:
         super().after_step()
-        self.log_temperature.data.clamp_(*LOG_TEMPERATURES)
+        self._plain_log_temperature.clamp_(*LOG_TEMPERATURES)
 
     def _largest_gain(self) -> float:
         return super()._largest_gain() + float(self.log_temperature.detach().max().exp()) * self._largest_entropy
