@@ -33,6 +33,7 @@ from surefoot.guard.watching.hooks.loaders import LoaderHooks
 from surefoot.guard.watching.hooks.operators import OperatorHooks
 from surefoot.guard.watching.hooks.samplers import SamplerHooks
 from surefoot.guard.watching.hooks.saving import SavingHooks
+from surefoot.guard.watching.hooks.states import OptimiserStates
 from surefoot.guard.watching.hooks.updates import UpdateHooks
 from surefoot.guard.watching.hooks.workers import WorkerHooks
 from surefoot.guard.watching.options import Options
@@ -82,7 +83,8 @@ class Watcher:
         self._operators = OperatorHooks(context)
         self._samplers = SamplerHooks(context, self._operators)
         self._buffers = Buffers()
-        self._updates = UpdateHooks(context, self._operators, self._buffers, on_update=self._updated)
+        self._states = OptimiserStates(context, on_first_step=self._operators.training_begins)
+        self._updates = UpdateHooks(context, self._operators, self._buffers, self._states, on_update=self._updated)
         self.workers = WorkerHooks(context)
         self._tracer = Tracer(context.tracker, context.shield_unless_busy) if options.trace else None
         self._recorder = Recorder(options.out, session, self._buffers, self._sound_state)
@@ -150,7 +152,7 @@ class Watcher:
             self._tracer.forget_graph()
 
     def _weights(self) -> list[Tensor]:
-        return [*self._operators.weights.values(), *self._updates.parameters()]
+        return [*self._operators.weights.values(), *self._states.parameters()]
 
     def _on_harm(self, harm: Harm, trail: Trail | None, recover: Callable[[], str] | None = None) -> None:
         """Stop the program; or, if it asked for that and there is a way, call `recover` and return."""
@@ -252,11 +254,11 @@ class Watcher:
         return Evidence(harm=harm, trail=trail, history=history, update=self._ledger.update)
 
     def _sound_state(self) -> dict[str, Tensor]:
-        return sound_state(weights=self._updates.parameters(), optimizers=list(self._updates.states))
+        return sound_state(weights=self._states.parameters(), optimizers=list(self._states.known))
 
     def _record_stop(self, evidence: Evidence, action: str = "Stopped.") -> None:
         shares_weights = any(weight.is_cpu and weight.is_shared() for weight in self._weights())
-        action += self._updates.restore_weights()  # a `finally` may save them
+        action += self._states.restore_weights()  # a `finally` may save them
         self.stopped = self._recorder.stop(evidence, action, shares_weights)
         self.workers.tell_stopped(self.stopped.cause)
         if threading.current_thread() is not threading.main_thread():
