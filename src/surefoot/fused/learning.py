@@ -174,7 +174,7 @@ class FusedGradient:
         """Write the gradient of the mean loss of the valid samples among `picked`, and give their mean statistics."""
         pack(self._mlp, self._weights)
         log_std = self._weights[self._log_std]
-        weight = 1 / max(1, np.count_nonzero(samples.valid.take(picked)))
+        weight = 1 / max(1, int(np.count_nonzero(samples.valid.take(picked))))
 
         def work(thread: int, start: int, stop: int) -> Sums:
             memory, sums = self._memory[thread], self._sums[thread]

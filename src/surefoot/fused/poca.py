@@ -211,10 +211,13 @@ def _make_work(mlp: Mlp, critic: AttentionCritic) -> Work:
     sets = (2 * agents * np.arange(teams)[:, None, None] + members).reshape(-1, agents)
     weights = padded(2, agents, sets.size * HEADS)
     tables = np.arange(sets.size), sets.ravel(), sets.repeat(agents, 0)
-    share, factors = np.zeros((teams, agents), np.float32), np.zeros((2, sets.size), np.float32)
-    tile = make_tile(mlp, sets.size)
     return Work(
-        tile, Sets(critic.mix.in_features, *tables, *weights), share, *factors, aligned_zeros(mlp.forward.shape)
+        tile=make_tile(mlp, sets.size),
+        sets=Sets(critic.mix.in_features, *tables, weights[0], weights[1]),
+        share=np.zeros((teams, agents), np.float32),
+        token_factors=np.zeros(2 * agents * teams, np.float32),
+        member_factors=np.zeros(sets.size, np.float32),
+        gradient=aligned_zeros(mlp.forward.shape),
     )
 
 

@@ -62,4 +62,4 @@ def fit(value: np.ndarray, target: np.ndarray, by_value: np.ndarray) -> tuple[fl
         error = value[b] - target[b]
         squares, values = squares + error * error, values + value[b]
         by_value[b] = error * np.float32(1 / len(value))
-    return np.float32(0.5 * squares / len(value)), values / len(value)
+    return 0.5 * squares / len(value), values / len(value)

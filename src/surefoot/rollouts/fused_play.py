@@ -41,7 +41,7 @@ class FusedPlay:
         self._mask = None if buffers.mask is None else buffers.mask.numpy()
         self._action = buffers.action.numpy()
         self._truncated = buffers.outcomes.truncated.numpy()
-        self._rollout, self._noise = rollout, np.zeros(0, np.float32)
+        self._rollout, self._noise = rollout, np.zeros((0, 0, 0), np.float32)
         if rollout is not None:
             self._final_value, self._last_value = rollout.final_value.numpy(), _by_step(rollout.value)[-1]
             stored = {"observation": rollout.observations[VECTOR], "mask": rollout.mask, "action": rollout.action}

@@ -36,8 +36,8 @@ class FusedUpdate(FusedStep):
         fields += [batch[name] for name in Samples._fields[2:]]
         self._samples = Samples(*(field.contiguous().numpy() for field in fields))
         if self._poca:
-            s, taken = self._samples, self._one_hot(batch["action"])
-            taken, present, baseline = (x.contiguous().numpy() for x in (taken, batch["acting"], batch["baseline"]))
+            s, more = self._samples, (self._one_hot(batch["action"]), batch["acting"], batch["baseline"])
+            taken, present, baseline = (field.contiguous().numpy() for field in more)
             self._teams = Teams(s.observation, taken, present, s.value, baseline, s.returns, s.valid)
         self.learning_rate = float(coefficients.learning_rate)
         weights = map(float, (coefficients.clip_range, coefficients.value_coef, coefficients.entropy_coef))
