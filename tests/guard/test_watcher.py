@@ -233,7 +233,7 @@ def test_collapse_is_warned_of_only_if_the_return_does_not_rise(tmp_path, capsys
 
 
 def test_a_failing_guard_warns_once_and_stands_aside(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("surefoot.guard.watching.hooks.updates.peak", lambda tensors: 1 / 0)
+    monkeypatch.setattr("surefoot.guard.watching.hooks.states.peak", lambda tensors: 1 / 0)
     with surefoot.watch(tmp_path):
         net = train(torch.sum)
     assert capsys.readouterr().err.count("the guard failed") == 1
