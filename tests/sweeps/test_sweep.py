@@ -185,3 +185,11 @@ def test_force_deletes_only_the_files_of_the_sweep_that_is_meant(command, in_pro
     assert files_in(Path("runs/Counter-sweep")) == before
     assert Path("runs/Counter-sweep-2/000-seed0/notes.txt").read_text() == "mine"
     assert surefoot.evaluate(surefoot.train("runs/Counter-sweep-2/best.yaml", "best"))["length"] == 4
+
+
+@pytest.mark.parametrize("clip", ["0.1", "0.2,0.1"])
+def test_a_key_that_one_of_the_algorithms_lacks_is_refused_before_any_trial(clip, command, tmp_path):
+    words = ["algorithm.name=ppo,dqn", f"algorithm.clip_range={clip}", "--out", str(tmp_path / "sweep")]
+    status, _, error = command("sweep", "cartpole", *words)
+    assert (status, "does not apply to algorithm.name=dqn" in error) == (2, True)
+    assert not (tmp_path / "sweep").exists()

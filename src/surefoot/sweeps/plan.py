@@ -7,7 +7,7 @@ from typing import Any
 
 from surefoot.config.schema import Config
 from surefoot.errors import UsageError
-from surefoot.methods.choice import configure
+from surefoot.methods.choice import configure, method_for, refuse_unused
 from surefoot.runs import naming
 from surefoot.runs.folder import LEDGER, RunFolder
 from surefoot.runtime import cluster
@@ -17,7 +17,7 @@ from surefoot.sweeps import folders
 from surefoot.sweeps.hosts import Here, OnRay
 from surefoot.sweeps.ledger import Ledger
 from surefoot.sweeps.search import Goal, Grid, Optuna
-from surefoot.sweeps.space import Space
+from surefoot.sweeps.space import ALGORITHM, Space
 from surefoot.sweeps.standings import standings, write_best
 from surefoot.sweeps.sweep import Sweep
 
@@ -43,7 +43,7 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
     if not space.varied and len(space.seeds) < 2:
         raise UsageError("Nothing varies. Give KEY=A,B or KEY=LOW..HIGH, as in algorithm.learning_rate=1e-3,3e-4.")
     address = space.fixed.pop("ray.address", None)  # It says where the jobs go, and is none of their business.
-    config, *_ = (configure(source, space.fixed | sample) for sample in space.samples())
+    config, *_ = (_checked(source, space.fixed | sample) for sample in space.samples())
     trials = options.trials or (DEFAULT_TRIALS if space.ranges else space.grid_size)
     if trials > MAX_TRIALS:
         raise UsageError(f"That is {trials:,} trials, and the limit is {MAX_TRIALS:,}. Search with --trials N.")
@@ -52,6 +52,13 @@ def sweep(source: str, words: list[str], options: Options) -> dict[str, Any]:
         out = folders.meant_sweep(naming.taken(name), source, words)
     with contextlib.nullcontext(out) if out else naming.new_folder(name) as folder:
         return _run(source, words, space, config, trials=trials, address=address, options=replace(options, out=folder))
+
+
+def _checked(source: str, settings: dict[str, Any]) -> Config:
+    config = configure(source, settings)
+    if ALGORITHM in settings:  # Otherwise the method depends on what the source makes, which only a job finds out.
+        refuse_unused(config, method_for(config))
+    return config
 
 
 def _run(

@@ -13,6 +13,7 @@ from surefoot.config.text import parse_overrides
 from surefoot.config.variables import VARIABLE
 from surefoot.errors import UsageError
 
+ALGORITHM = "algorithm.name"
 MAX_WHOLE_SPAN = 2**53
 """Optuna draws whole numbers as floats."""
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
@@ -85,12 +86,14 @@ class Space:
         return [repr(each) for each in self.choices[key]].index(repr(value))
 
     def samples(self) -> Iterator[dict[str, Any]]:
-        """Settings in which each choice and each end of a range comes up once."""
+        """Settings in which each choice and each end of a range comes up once, with each algorithm."""
         values = self.choices | {key: [each.low, each.high] for key, each in self.ranges.items()}
-        first = {key: each[0] for key, each in values.items()}
-        yield first
-        yield from [first | {"seed": max(self.seeds)}] if self.seeds else []
-        yield from (first | {key: value} for key, each in values.items() for value in each[1:])
+        algorithms = [{ALGORITHM: name} for name in values.pop(ALGORITHM, ())] or [{}]
+        for algorithm in algorithms:  # Each takes keys of its own.
+            first = algorithm | {key: each[0] for key, each in values.items()}
+            yield first
+            yield from [first | {"seed": max(self.seeds)}] if self.seeds else []
+            yield from (first | {key: value} for key, each in values.items() for value in each[1:])
 
 
 def _range(word: str, text: str) -> Range | None:
