@@ -28,6 +28,7 @@ def act(s, o, e, a):
 
 def sense(s, o, e, a):
     s.clock[e, a, 0] = s.time[e]
+    s.action_mask[e, a, 1] = s.time[e] != 3
     s.action_mask[e, a, 2] = False
 
 

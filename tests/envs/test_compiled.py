@@ -85,6 +85,7 @@ def test_images_are_drawn_by_pixel_and_endings_are_settled():
     play(env, 1)
     assert (env.terminated.all(), second.terminated.all(), first.terminated.any()) == (True, True, False)
     assert (second.final_observation[0].item(), second.observation[0].item()) == (3, 0)
+    assert (second.final_action_mask[0, 0].tolist(), second.action_mask[0, 0].tolist()) == ([1, 0, 0], [1, 1, 0])
     assert (env.metrics["ticks"].tolist(), first.acting.all()) == ([3, 3], True)
     assert np.array_equal(second.reward, second.action[..., 0])
 

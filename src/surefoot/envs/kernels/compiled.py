@@ -76,7 +76,7 @@ class CompiledEnv(BatchEnv):
             first += group.agents
 
     def _share_arrays(self, group: Group, agents: slice) -> None:
-        for name in _PER_AGENT:
+        for name in (*_PER_AGENT, "final_action_mask"):
             joined = getattr(self.everyone, name)
             setattr(group, name, None if joined is None else joined[:, agents])
         group.observations = {key: array[:, agents] for key, array in self.everyone.observations.items()}
@@ -184,7 +184,7 @@ class CompiledEnv(BatchEnv):
         self.launch(self.step_phases)
         if self.device is None:
             ended = np.logical_or(self.terminated, self.truncated, out=self._restart)
-            if self.everyone.truncated.any():  # An agent's time can run out while its env goes on.
+            if np.count_nonzero(self.everyone.truncated):  # An agent's time can run out while its env goes on.
                 ended = ended | self.everyone.truncated.any(1)
             if not len(ended := ended.nonzero()[0]):
                 return
@@ -193,6 +193,8 @@ class CompiledEnv(BatchEnv):
             ended = slice(None)
         for key, array in self.everyone.observations.items():
             self.everyone.final_observations[key][ended] = array[ended]
+        if self.everyone.masked:
+            self.everyone.final_action_mask[ended] = self.everyone.action_mask[ended]
         for name, array in self._running_metrics.items():
             self.metrics[name][ended] = array[ended]
         if self.state is not None:
