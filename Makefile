@@ -11,6 +11,7 @@ FLOORS_BIN = $(FLOORS)/$(notdir $(BIN))
 # Dependencies that `make test-floors` takes at their version of constraints.txt, not at their lower bound.
 FLOORS_KEEP ?=
 FLOORS_TESTS = tests/floors tests/config tests/runs tests/tasks/pointnav/test_maps.py \
+	tests/tasks/pointnav3d/test_meshes.py::test_the_same_house_comes_of_each_export \
 	tests/sweeps/test_sweep.py::test_a_search_prunes_and_a_trial_that_survives_is_the_unbroken_run \
 	tests/training/test_callbacks.py::test_the_real_library_logs_offline_and_a_resumed_run_keeps_its_id \
 	tests/methods/alphazero/test_actor_pool.py::test_a_dead_actor_is_replaced_and_ctrl_c_leaves_no_process \
@@ -64,7 +65,7 @@ $(VENV)/.core: pyproject.toml constraints.txt
 $(FLOORS)/.ready: pyproject.toml constraints.txt tests/floors/pins.py
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(PYTHON) tests/floors/pins.py $(FLOORS_KEEP) > $(FLOORS)/pins.txt
-	$(FLOORS_BIN)/python $(PIP) --prefer-binary --constraint $(FLOORS)/pins.txt --editable ".[go,gym,onnx,optuna,pettingzoo,ray,text,wandb]" pytest
+	$(FLOORS_BIN)/python $(PIP) --prefer-binary --constraint $(FLOORS)/pins.txt --editable ".[go,gym,meshes,onnx,optuna,pettingzoo,ray,text,wandb]" pytest
 	touch $@
 
 # In a folder of their own: Stable-Baselines3 behaves differently wherever the old package gym can be imported.

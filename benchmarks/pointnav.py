@@ -20,7 +20,8 @@ import torch
 
 from surefoot.envs.batch import Setup
 from surefoot.methods.choice import configure
-from surefoot.tasks.pointnav import grids, rules
+from surefoot.tasks.pointnav import grids
+from surefoot.tasks.pointnav.agent import FIELD
 from surefoot.tasks.pointnav.env import PointNav
 from surefoot.tasks.pointnav.episodes import read_scenario
 from surefoot.tasks.pointnav.maps import read_movingai, read_ros, write_ros
@@ -52,7 +53,7 @@ def measure(name, options, setup):
         env.step()
     float(agent.reward.sum())  # Waits for a GPU.
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    steps, goals = STEPS * env.num_envs, len(np.unique(env.setting[:, rules.FIELD]))
+    steps, goals = STEPS * env.num_envs, len(np.unique(env.setting[:, FIELD]))
     print(
         f"{name:16} {steps / seconds:11,.0f} steps/s ({steps / cpu:9,.0f} a CPU second)   load {load:4.1f} s, "
         f"{memory:4.0f} MB at the peak, {env.s.fields.nbytes / 2**20:3.0f} MB in the fields of {goals:,} goals"

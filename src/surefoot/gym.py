@@ -30,4 +30,5 @@ def _make(
 
 gymnasium.register("surefoot/CartPole-v1", "surefoot.gym:_make", reward_threshold=475, kwargs={"task": "cartpole"})
 gymnasium.register("surefoot/PointNav-v0", "surefoot.gym:_make", kwargs={"task": "pointnav", "num_maps": 200})
+gymnasium.register("surefoot/PointNav3D-v0", "surefoot.gym:_make", kwargs={"task": "pointnav3d", "num_buildings": 100})
 gymnasium.register("surefoot/Dialogue-v0", "surefoot.gym:_make", kwargs={"task": "dialogue"})

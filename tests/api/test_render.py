@@ -13,7 +13,7 @@ from surefoot.envs.canvas import BLUE, CORAL, GOLD, PURPLE, TEAL, typeset
 from surefoot.errors import EnvError, UsageError
 from surefoot.rollouts.video import Length
 from surefoot.tasks.go.drawing import STONES
-from surefoot.tasks.pointnav import rules
+from surefoot.tasks.pointnav import agent, rules
 from surefoot.tasks.pointnav.drawing import shortest_path
 from tests import games
 from tests.presets import GAMES, small_env
@@ -26,6 +26,7 @@ SHORT = {
     "tag-grid": ({"episode_length": 8}, [TEAL, CORAL]),
     "soccer": ({"max_ticks": 15}, [BLUE, PURPLE]),
     "pointnav": ({"num_maps": 1, "eval_maps": 1, "episode_length": 8}, [TEAL, GOLD]),
+    "pointnav3d": ({"num_buildings": 1, "eval_buildings": 1, "episode_length": 8}, [TEAL, GOLD]),
 }
 """For each preset, the options that make an episode short, and colours that must be seen below the header."""
 
@@ -105,7 +106,7 @@ def test_go_is_shown_from_the_empty_board_to_the_end(tmp_path):
 def test_the_drawn_shortest_path_is_as_long_as_the_geodesic_and_crosses_no_wall():
     env = small_env("pointnav", env={"num_maps": 2})
     for episode in range(10):
-        path, plan = shortest_path(env.s, env.o, episode), env.plans[env.setting[episode, rules.MAP]]
+        path, plan = shortest_path(env.s, env.o, episode), env.plans[env.setting[episode, agent.MAP]]
         length = np.hypot(*np.diff(path, axis=0).T).sum()
         assert length == pytest.approx(rules.geodesic(env.s, env.o, episode, *path[0]), rel=0.05)
         columns, rows = (np.linspace(path[:-1], path[1:], 200).reshape(-1, 2) / plan.cell_size).astype(int).T

@@ -10,6 +10,7 @@ import pytest
 from numba import cuda
 
 from surefoot.envs.kernels import launcher
+from surefoot.envs.kernels.phases import pixels_of
 from surefoot.envs.kernels.streams import below, new_streams, uniform
 from surefoot.errors import UsageError
 from tests.presets import COMPILED, assert_same_play, play, small_env
@@ -54,7 +55,7 @@ def test_kernels_compile_to_ptx(preset, monkeypatch):
     env = small_env(preset)
     signature = tuple(map(numba.typeof, (env.s, env.o, env.terminated, 0, 0)))
     for phase in {*env.step_phases, *env.reset_phases, *env.scripted_phases}:
-        assert ".entry" in cuda.compile_ptx(entry(phase), signature, cc=(9, 0))[0]
+        assert ".entry" in cuda.compile_ptx(entry(phase, pixels_of(phase, env.s)), signature, cc=(9, 0))[0]
 
 
 @pytest.mark.packages

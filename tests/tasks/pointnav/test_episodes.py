@@ -11,8 +11,8 @@ from surefoot.cli import app
 from surefoot.errors import UsageError
 from surefoot.methods.choice import configure
 from surefoot.rollouts.evaluation import evaluation_env
-from surefoot.tasks.pointnav import rules
-from surefoot.tasks.pointnav.rules import FORWARD, STOP
+from surefoot.tasks.pointnav import agent, rules
+from surefoot.tasks.pointnav.agent import FORWARD, STOP
 from tests.tasks.pointnav.worlds import episode, episode_file, make, ros_map, step
 
 GOOD = episode("good", (1, 1), (3, 1))
@@ -39,8 +39,8 @@ def test_drawn_episodes_are_reachable_in_range_and_on_large_islands(tmp_path):
         found = lengths(env)
         assert 1 - 1e-5 <= found.min() < 2
         assert 0.9 * (limit or 30) < found.max() <= (limit or 30) + 1e-5
-        assert env.route[:, [rules.X, rules.GOAL_X]].min() > 2.1
-    assert np.histogram(env.route[:, rules.HEADING], 4, (-math.pi, math.pi))[0].min() > 0.2 * len(env.ids)
+        assert env.route[:, [agent.X, agent.GOAL_X]].min() > 2.1
+    assert np.histogram(env.route[:, agent.HEADING], 4, (-math.pi, math.pi))[0].min() > 0.2 * len(env.ids)
 
 
 def test_nearly_straight_pairs_are_thinned_out(tmp_path):

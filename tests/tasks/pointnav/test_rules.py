@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from surefoot.tasks.pointnav import rules, trail
-from surefoot.tasks.pointnav.rules import FORWARD, LEFT, RIGHT, STOP
+from surefoot.tasks.pointnav import agent, trail
+from surefoot.tasks.pointnav.agent import FORWARD, LEFT, RIGHT, STOP
 from tests.tasks.pointnav.worlds import SHARED_MAPS, episode, episode_file, make, needs_shared_maps, ros_map, step
 
 
@@ -108,8 +108,8 @@ def test_the_scan_runs_from_left_to_right_and_is_clipped(placed, log_depth):
 def test_no_ray_passes_through_a_wall_or_stops_short_of_one():
     env = make(8, eval_maps=4, log_depth=False)
     for (x, y, heading), index, depths in zip(env.s.pose, env.s.episode, env.groups[0].observation, strict=True):
-        plan = env.plans[env.setting[index, rules.MAP]]
-        for turn, depth in zip(np.arctan2(*env.s.rays.T[::-1]), 10 * depths[0, rules.DEPTH :], strict=True):
+        plan = env.plans[env.setting[index, agent.MAP]]
+        for turn, depth in zip(np.arctan2(*env.s.rays.T[::-1]), 10 * depths[0, agent.DEPTH :], strict=True):
             runs = np.append(np.linspace(0, depth - 1e-4, 2000), depth + 1e-5)
             rows, columns = (
                 np.array([y + runs * np.sin(heading + turn), x + runs * np.cos(heading + turn)])

@@ -1,14 +1,15 @@
 """Episodes: drawn as Habitat draws them, or listed in a file and checked against the map."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from surefoot.errors import UsageError, did_you_mean
-from surefoot.tasks.pointnav.maps import find_maps, reading
+from surefoot.tasks.pointnav.maps import reading
 from surefoot.tasks.pointnav.terrain import NO_NODE, Terrain
 
 MIN_DISTANCE, MAX_DISTANCE = 1.0, 30.0
@@ -25,6 +26,20 @@ class Listed(NamedTuple):
     start: tuple[float, float]
     heading: float
     goal: tuple[float, float]
+    heights: tuple[float, float] = (0.0, 0.0)
+    """Of the start and the goal."""
+
+
+class Walkable(Protocol):
+    """A flat map or a building, as the nodes that an agent can stand on."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    def __len__(self) -> int: ...
+    def position(self, nodes: np.ndarray) -> np.ndarray: ...
+    def distances_to(self, goal: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass
@@ -32,11 +47,11 @@ class Episodes:
     """E episodes on one terrain, in its frame, which share G goals."""
 
     start: np.ndarray
-    """[E, 3] x, y and heading."""
+    """[E, 3] x, y and heading. In a building, a fourth column holds the node."""
     goal: np.ndarray
     """[E] an index into `goals`."""
     goals: np.ndarray
-    """[G, 2]"""
+    """[G, 2] x and y. In a building, a third column holds the node."""
     ids: np.ndarray
     """[E] text from a file, or numbers."""
 
@@ -55,33 +70,28 @@ def goal_nodes(terrain: Terrain) -> np.ndarray:
     return nodes
 
 
-def draw_goals(terrain: Terrain, count: int, rng: np.random.Generator) -> np.ndarray:
-    return terrain.position(rng.choice(goal_nodes(terrain), count))
-
-
 def draw_starts(
-    terrain: Terrain, goals: np.ndarray, fields: np.ndarray, count: int, limit: float, rng: np.random.Generator
-) -> Episodes:
-    """`count` episodes toward `goals` [G, 2], whose distance fields are `fields` [G, nodes].
+    terrain: Walkable, goals: np.ndarray, fields: np.ndarray, count: int, limit: float, rng: np.random.Generator
+) -> tuple[Episodes, np.ndarray]:
+    """`count` episodes toward `goals` [G, 2+], whose distance fields are `fields` [G, nodes], and their first nodes.
 
     Pairs are uniform among those 1 m to `limit` apart, and nearly straight ones are thinned out as in Habitat.
     """
     in_range = np.array([np.count_nonzero((field >= MIN_DISTANCE) & (field <= limit)) for field in fields])
     if not in_range.any():
-        raise UsageError(f"{terrain.plan.name} has no start {MIN_DISTANCE} to {limit} m from a goal.")
+        raise UsageError(f"{terrain.name} has no start {MIN_DISTANCE} to {limit} m from a goal.")
     starts, targets = [], []
     # An empty hall keeps one pair in 125.
     for goal, tries in enumerate(rng.multinomial(max(8 * count, 4000), in_range / in_range.sum())):
         nodes = rng.choice(np.flatnonzero((fields[goal] >= MIN_DISTANCE) & (fields[goal] <= limit)), tries)
-        points = terrain.position(nodes)
-        ratio = fields[goal, nodes] / np.hypot(*(points - goals[goal]).T)
+        ratio = fields[goal, nodes] / np.hypot(*(terrain.position(nodes) - goals[goal, :2]).T)
         kept = (ratio >= EASY_RATIO) | (rng.random(tries) < 20 * (ratio - 0.98) ** 2)
-        starts.append(points[kept])
+        starts.append(nodes[kept])
         targets.append(np.full(kept.sum(), goal))
     start, target = np.concatenate(starts), np.concatenate(targets)
     chosen = np.resize(rng.permutation(len(start)), count)
-    poses = np.column_stack([start[chosen], rng.uniform(-math.pi, math.pi, count)])
-    return Episodes(poses, target[chosen], goals, np.arange(count))
+    poses = np.column_stack([terrain.position(start[chosen]), rng.uniform(-math.pi, math.pi, count)])
+    return Episodes(poses, target[chosen], goals, np.arange(count)), start[chosen]
 
 
 def place(terrain: Terrain, listed: list[Listed]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -104,25 +114,28 @@ def place(terrain: Terrain, listed: list[Listed]) -> tuple[np.ndarray, np.ndarra
     return np.column_stack([start, heading]), goal, np.select(list(faults.values()), list(faults), "")
 
 
-def find_scenes(scenes: set[str], maps: Path) -> dict[str, Path]:
-    """The map of each scene: the file under `maps` with the same stem, and of several, the same folders."""
+def find_scenes(scenes: set[str], files: list[Path], missing: Callable[[str], str], key: str) -> dict[str, Path]:
+    """The file of each scene: that with the same stem, and of several, the same folder and then the same suffix.
+
+    `missing(stem)` says what a scene without one needs, and `key` is the setting that names the files.
+    """
     by_stem: dict[str, list[Path]] = {}
-    for file in find_maps(maps):
+    for file in files:
         by_stem.setdefault(file.stem, []).append(file)
     found = {}
     for scene in sorted(scenes):
         named = Path(scene.replace("\\", "/"))
-        files = by_stem.get(named.stem) or by_stem.get(named.name, [])
-        if not files:
+        alike = by_stem.get(named.stem) or by_stem.get(named.name, [])
+        if not alike:
             raise UsageError(
-                f"The scene {scene} needs a map named {named.stem}.yaml or {named.stem}.map, and {maps} has none. "
-                f"Set env.maps to the folder that holds it.{did_you_mean(named.stem, by_stem)}"
+                f"The scene {scene} needs {missing(named.stem)}. "
+                f"Set {key} to the folder that holds it.{did_you_mean(named.stem, by_stem)}"
             )
-        if len(files) > 1:
-            files = [file for file in files if file.parent.name == named.parent.name] or files
-        if len(files) > 1:
-            raise UsageError(f"The scene {scene} could be {files[0]} or {files[1]}. Narrow env.maps, or rename one.")
-        found[scene] = files[0]
+        alike = [file for file in alike if file.parent.name == named.parent.name] or alike
+        alike = [file for file in alike if file.suffix.lower() == named.suffix.lower()] or alike
+        if len(alike) > 1:
+            raise UsageError(f"The scene {scene} could be {alike[0]} or {alike[1]}. Narrow {key}, or rename one.")
+        found[scene] = alike[0]
     return found
 
 

@@ -42,20 +42,26 @@ class Room(NamedTuple):
     corridor: bool = False
 
 
-def generate(name: str, rng: Random) -> FloorPlan:
+def lay_out(rng: Random) -> tuple[Style, np.ndarray, list[Room], float]:
+    """A building's style, its size [2], its rooms, and the thickness of its walls."""
     style = list(STYLES.values())[rng.integers(len(STYLES))]
     size = rng.uniform(*style.side, 2)
     rooms = list(_subdivide(Room(np.zeros(2), size), style.corridors, rng.uniform(*style.largest_room), rng))
     if len(rooms) > 3:  # An outline that is no rectangle.
         rooms = [room for room in rooms if room.corridor or (room.low > 0).any() or rng.random() < 0.5]
     wall = rng.uniform(0.12, 0.3) if rng.random() < 0.85 else rng.uniform(0.3, 0.7)
+    return style, size, rooms, wall
+
+
+def generate(name: str, rng: Random) -> FloorPlan:
+    style, size, rooms, wall = lay_out(rng)
     canvas = Canvas(size, rng.uniform(0, math.tau) if rng.random() < 0.6 else 0.0, float(rng.choice(CELL_SIZES)))
     clutter = rng.uniform(0, 1.3) ** 2 if rng.random() < 0.85 else 0.0
     for room in rooms:
         canvas.box((room.low + room.high) / 2, room.high - room.low - wall, free=True)
     for room in rooms:
         _furnish(canvas, room, clutter, rng)
-    for centre, extent in _doors(rooms, wall, rng.uniform(*style.extra_doors), rng):
+    for centre, extent in doors(rooms, wall, rng.uniform(*style.extra_doors), rng):
         canvas.box(centre, extent, free=True)
     free = canvas.free()
     if rng.random() < 0.5:
@@ -106,7 +112,7 @@ def _subdivide(room: Room, corridors: int, largest: float, rng: Random) -> Itera
         yield from _subdivide(part, max(corridors - 1, 0), largest, rng)
 
 
-def _doors(rooms: list[Room], wall: float, extra: float, rng: Random) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def doors(rooms: list[Room], wall: float, extra: float, rng: Random) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The centre and extent of each opening: a spanning tree that prefers corridors, and some more."""
     pairs = list(itertools.combinations(range(len(rooms)), 2))
     pairs.sort(key=lambda pair: rng.random() - sum(rooms[index].corridor for index in pair))

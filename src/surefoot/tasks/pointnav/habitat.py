@@ -1,4 +1,4 @@
-"""Habitat's PointNav episode files. Its y is up and is ignored; its x and -z are the map's x and y."""
+"""Habitat's PointNav episode files. Its y is up, and its x and -z are the map's x and y."""
 
 import glob
 import gzip
@@ -38,10 +38,10 @@ class _Episode(_Record):
     goals: list[_Goal] = Field(min_length=1)
 
     def listed(self) -> Listed:
-        (x, _, z), (goal_x, _, goal_z) = self.start_position, self.goals[0].position
+        (x, y, z), (goal_x, goal_y, goal_z) = self.start_position, self.goals[0].position
         i, j, k, w = self.start_rotation
         yaw = math.atan2(2 * (w * j + i * k), w * w + k * k - i * i - j * j)
-        return Listed(self.episode_id, self.scene_id, (x, -z), yaw + math.pi / 2, (goal_x, -goal_z))
+        return Listed(self.episode_id, self.scene_id, (x, -z), yaw + math.pi / 2, (goal_x, -goal_z), (y, goal_y))
 
 
 def main_file(path: Path) -> Path:
@@ -100,9 +100,9 @@ def _record(episode: Listed, length: float) -> dict[str, Any]:
     return {
         "episode_id": episode.id,
         "scene_id": episode.scene,
-        "start_position": [episode.start[0], 0.0, -episode.start[1]],
+        "start_position": [episode.start[0], episode.heights[0], -episode.start[1]],
         "start_rotation": [0.0, math.sin(yaw / 2), 0.0, math.cos(yaw / 2)],
-        "goals": [{"position": [episode.goal[0], 0.0, -episode.goal[1]], "radius": None}],
+        "goals": [{"position": [episode.goal[0], episode.heights[1], -episode.goal[1]], "radius": None}],
         "info": {"geodesic_distance": length},
     }
 

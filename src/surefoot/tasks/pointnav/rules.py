@@ -1,4 +1,4 @@
-"""PointNav's rules, after Habitat (Savva et al. 2019). Lengths are in metres, and angles run anticlockwise.
+"""How the agent moves on a flat map, and how far it is from its goal. `agent.py` has the rest of the rules.
 
 Axes: N envs, M maps, E episodes. The grids of all maps lie end to end in flat arrays; `terrain.py` explains them.
 """
@@ -7,23 +7,29 @@ import math
 from typing import NamedTuple
 
 from surefoot.envs.batch import Array
-from surefoot.envs.kernels.streams import below
+from surefoot.tasks.pointnav.agent import (
+    FIELD,
+    FORWARD,
+    GOAL_X,
+    GOAL_Y,
+    HEADING,
+    HEADINGS,
+    MAP,
+    STOP,
+    STRIDE,
+    TOUCHING,
+    TURN,
+    X,
+    Y,
+    prefer,
+    reward,
+    score,
+    stride_to,
+    turn,
+    turns_of,
+)
 
-STOP, FORWARD, LEFT, RIGHT = range(4)
-STRIDE = 0.25
-HEADINGS = 36
-TURN = math.tau / HEADINGS
-
-X, Y, HEADING, GOAL_X, GOAL_Y = range(5)
-"""The columns of `pose` (the first three) and of `route`."""
-MAP, FIELD = range(2)
 FIRST_CELL, CELL_COLUMNS, FIRST_POINT, POINT_COLUMNS = range(4)
-# The columns of an observation.
-DISTANCE, BEARING, BEARING_COS, BEARING_SIN, LOG_DISTANCE, NEARNESS, BLOCKED, LAST_ACTION = range(8)
-DEPTH = LAST_ACTION + 3
-
-TOUCHING = 1e-4
-"""An agent this far inside its radius counts as touching the wall, which ends the search for a place beside it."""
 
 
 class Arrays(NamedTuple):
@@ -161,74 +167,16 @@ def slide(s: Arrays, o: Constants, m: int, x: float, y: float, heading: float) -
     return x, y
 
 
-def begin(s: Arrays, o: Constants, e: int) -> None:
-    """Evaluation deals the episodes out in turn, so that it repeats none before it has played all."""
-    episodes = s.route.shape[0]
-    episode = (e + s.begun[e] * s.begun.shape[0]) % episodes if o.in_order else below(s.streams, e, episodes)
-    s.episode[e] = episode
-    s.begun[e] += 1
-    s.time[e] = s.bumps[e] = 0
-    s.travelled[e] = 0.0
-    for i in range(3):
-        s.pose[e, i] = s.route[episode, i]
-    for i in range(BLOCKED, DEPTH):
-        s.observation[e, 0, i] = 0.0
-
-
 def act(s: Arrays, o: Constants, e: int) -> None:
-    action, episode, x, y = s.action[e, 0, 0], s.episode[e], s.pose[e, X], s.pose[e, Y]
-    before = after = geodesic(s, o, episode, x, y)
-    blocked = 0.0
-    if action == FORWARD and before < math.inf:  # From inside a wall, a stride could leave the map.
-        s.pose[e, X], s.pose[e, Y] = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING])
-        after = geodesic(s, o, episode, s.pose[e, X], s.pose[e, Y])
-        moved = math.hypot(s.pose[e, X] - x, s.pose[e, Y] - y)
-        s.travelled[e] += moved
-        if moved < STRIDE - TOUCHING:
-            blocked = 1 - moved / STRIDE
-            s.bumps[e] += 1
-    elif action >= LEFT:
-        s.pose[e, HEADING] += TURN if action == LEFT else -TURN
-    s.observation[e, 0, BLOCKED] = blocked
-    for i in range(3):
-        s.observation[e, 0, LAST_ACTION + i] = 1.0 if action == FORWARD + i else 0.0
-
-    s.time[e] += 1
-    s.stepped[e, 0], s.stepped[e, 1] = episode, s.time[e]
-    success = 1.0 if action == STOP and after < o.success_distance else 0.0
-    # With no path to the goal this is inf - inf. It is left so, for the guard to report.
-    s.reward[e, 0] = before - after - o.slack + success * o.success_reward
-    s.terminated[e, 0] = s.env_terminated[e] = action == STOP
-    s.truncated[e, 0] = s.env_truncated[e] = action != STOP and s.time[e] >= o.episode_length
-    if s.env_terminated[e] or s.env_truncated[e]:
-        score(s, o, e, success, after)
-
-
-def score(s: Arrays, o: Constants, e: int, success: float, distance: float) -> None:
-    """SPL (Anderson et al. 2018), and SoftSPL, which puts progress in the place of success."""
-    episode = s.episode[e]
-    shortest = geodesic(s, o, episode, s.route[episode, X], s.route[episode, Y])
-    s.success[e] = success
-    s.collisions[e] = s.bumps[e]
-    s.distance_to_goal[e] = distance if distance < math.inf else math.nan
-    s.spl[e] = s.soft_spl[e] = math.nan  # An episode of zero or infinite length has no such figure.
-    if 0 < shortest < math.inf:
-        efficiency = shortest / max(shortest, s.travelled[e])
-        s.spl[e] = success * efficiency
-        s.soft_spl[e] = max(0.0, 1 - distance / shortest) * efficiency
-
-
-def observe(s: Arrays, o: Constants, e: int) -> None:
     episode, x, y = s.episode[e], s.pose[e, X], s.pose[e, Y]
-    cos, sin = math.cos(s.pose[e, HEADING]), math.sin(s.pose[e, HEADING])
-    dx, dy = s.route[episode, GOAL_X] - x, s.route[episode, GOAL_Y] - y
-    distance, bearing = math.hypot(dx, dy), math.atan2(dy * cos - dx * sin, dx * cos + dy * sin)
-    s.observation[e, 0, DISTANCE] = distance
-    s.observation[e, 0, BEARING] = bearing
-    s.observation[e, 0, BEARING_COS] = math.cos(bearing)
-    s.observation[e, 0, BEARING_SIN] = math.sin(bearing)
-    s.observation[e, 0, LOG_DISTANCE] = math.log(1 + distance)
-    s.observation[e, 0, NEARNESS] = math.exp(-distance / STRIDE)
+    before = after = geodesic(s, o, episode, x, y)
+    turn(s, e)
+    if s.action[e, 0, 0] == FORWARD and before < math.inf:  # From inside a wall, a stride could leave the map.
+        x, y = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING])
+        stride_to(s, e, x, y)
+        after = geodesic(s, o, episode, x, y)
+    if reward(s, o, e, before, after):
+        score(s, o, e, geodesic(s, o, episode, s.route[episode, X], s.route[episode, Y]), after)
 
 
 def follow(s: Arrays, o: Constants, e: int) -> None:
@@ -238,12 +186,9 @@ def follow(s: Arrays, o: Constants, e: int) -> None:
     action, best = STOP, 0.0
     if o.success_distance <= here < math.inf:
         for attempt in range(HEADINGS):
-            turns = (attempt + 1) // 2 * (1 if attempt % 2 else -1)
+            turns = turns_of(attempt)
             new_x, new_y = slide(s, o, s.setting[episode, MAP], x, y, s.pose[e, HEADING] + turns * TURN)
-            gain = here - geodesic(s, o, episode, new_x, new_y)
-            # A turn costs a step, so it must be worth a little.
-            if gain > best + (0.0 if action == STOP else 0.02 * best):
-                action, best = FORWARD if turns == 0 else LEFT if turns > 0 else RIGHT, gain
+            action, best = prefer(action, best, turns, here - geodesic(s, o, episode, new_x, new_y))
             if best > 0.98 * STRIDE:
                 break
     s.action[e, 0, 0] = action

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from surefoot.tasks.pointnav.rules import CELL_COLUMNS, DEPTH, FIRST_CELL, HEADING, MAP, Arrays, Constants, X, Y
+from surefoot.tasks.pointnav.agent import DEPTH, HEADING, LOG_SPAN, MAP, X, Y
+from surefoot.tasks.pointnav.rules import CELL_COLUMNS, FIRST_CELL, Arrays, Constants
 
 RUN, RUN_PER_X, RUN_PER_Y, BEHIND_X, BEHIND_Y, FLIGHT_ROWS = range(2, 8)
 """The rows of `flight` after a ray's direction: how far it has run, its run across a cell, and how far behind the
@@ -18,7 +19,6 @@ BAND_BITS = 3
 BAND = 1 << BAND_BITS
 """`squares` lies in bands of this many rows, each column by column, so that a cache line holds a patch of the map."""
 PAST_THE_EDGE = 1e-6
-LOG_SPAN = 50.0
 
 
 def in_bands(squares: np.ndarray) -> np.ndarray:

@@ -27,10 +27,20 @@ def node_spacing(agent_radius: float) -> float:
     return min(agent_radius, MAX_SPACING)
 
 
+def large_islands(points: np.ndarray, island: np.ndarray) -> np.ndarray:
+    """[islands] which reach 1.5 m from their centre, as Habitat measures them. `island` [P] labels `points` [P, 2]."""
+    sums = np.stack([np.bincount(island, axis) for axis in points.T], axis=1)
+    centres = sums / np.bincount(island)[:, None]
+    far_out = np.hypot(*(points - centres[island]).T) >= MIN_ISLAND_RADIUS
+    return np.bincount(island, far_out) > 0
+
+
 class Terrain:
     """Points are (x, y) in metres from the lower-left corner of `plan`. Only nodes with room for the agent count."""
 
     def __init__(self, plan: FloorPlan, agent_radius: float) -> None:
+        self.file_cells = plan.free.shape[::-1]
+        """Columns and rows, before the margin is trimmed."""
         self.plan = plan = plan.trimmed()
         self.agent_radius = agent_radius
         self.spacing = spacing = node_spacing(agent_radius)
@@ -62,6 +72,14 @@ class Terrain:
         self.island = ndimage.label(self.walkable)[0][self.walkable] - 1
         """[nodes] equal where a path joins two nodes."""
 
+    @property
+    def name(self) -> str:
+        return self.plan.name
+
+    @property
+    def nbytes(self) -> int:
+        return self.squares.nbytes + self.clearance.nbytes + self.node_at.nbytes
+
     def __len__(self) -> int:
         return len(self.flat)
 
@@ -71,12 +89,7 @@ class Terrain:
         return (np.stack([column, row], axis=-1) + 0.5) * self.spacing
 
     def on_large_islands(self) -> np.ndarray:
-        """The nodes of islands that reach 1.5 m from their centre, which is how Habitat measures them."""
-        points = self.position(np.arange(len(self)))
-        sums = np.stack([np.bincount(self.island, axis) for axis in points.T], axis=1)
-        centres = sums / np.bincount(self.island)[:, None]
-        far_out = np.hypot(*(points - centres[self.island]).T) >= MIN_ISLAND_RADIUS
-        return np.flatnonzero(np.bincount(self.island, far_out)[self.island])
+        return np.flatnonzero(large_islands(self.position(np.arange(len(self))), self.island)[self.island])
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return ((points >= 0) & (points <= self.size)).all(axis=1)

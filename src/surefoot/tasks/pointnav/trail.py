@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from surefoot.tasks.pointnav.rules import HEADING, Arrays, Constants, X, Y
+from surefoot.tasks.pointnav.agent import HEADING, Arrays, Constants, X, Y
 
 STEPS_PER_CRUMB = 4
 CRUMBS = 128
