@@ -93,7 +93,7 @@ class Drawing:
         if abs(rules.feet(s, 0) - self._height) > STOREY / 2:
             self._height = rules.feet(s, 0)
             self._map = _plan(self._scene, self._height, np.array([*self._ends, *self._shortest]))
-            mark_route(self._map, *self._ends, self._shortest)
+            mark_route(self._map, self._ends[0], self._ends[1], self._shortest)
         canvas, place, heading = self._map.copy(), s.pose[0, : agent.HEADING].copy(), s.pose[0, agent.HEADING]
         self._path.append(place)
         if not self._is_blind:
