@@ -70,7 +70,7 @@ def write_obj(path, faces, *, relative=False, newline="\n", prefix=""):
 
 def write_ply(path, faces, kind="binary_little_endian", *, points_only=False):
     vertices, order = np.concatenate(list(faces)), {"ascii": "", "binary_big_endian": ">"}.get(kind, "<")
-    header = ["ply", f"format {kind} 1.0", "comment TextureFile gone.png", f"element vertex {len(vertices)}"]
+    header = ["ply", f"format {kind} 1.0", "comment TextureFile küche.png", f"element vertex {len(vertices)}"]
     header += [*(f"property double {axis}" for axis in "xyz"), "property uchar red"]
     rows, first = [("dddB", (*vertex, 7)) for vertex in vertices.tolist()], 0
     if not points_only:
@@ -80,7 +80,7 @@ def write_ply(path, faces, kind="binary_little_endian", *, points_only=False):
     body = [
         struct.pack(order + code, *row) if order else " ".join(map(str, row)).encode() + b"\n" for code, row in rows
     ]
-    path.write_bytes("\n".join([*header, "end_header\n"]).encode() + b"".join(body))
+    path.write_bytes("\n".join([*header, "end_header\n"]).encode("cp1252") + b"".join(body))
     return path
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import sys
 
 import numpy as np
@@ -62,6 +63,15 @@ def dae_of_instances(path):
     return write_dae(path, QUADS * 10, metres="0,01", nodes=nodes, library=library)
 
 
+def dae_from_a_german_exporter(path):
+    """With decimal commas, and a material that is missing."""
+    material = '<technique_common><instance_material symbol="a" target="#gone"/></technique_common>'
+    bound = f"<bind_material>{material}</bind_material>"
+    nodes = f'<node><instance_geometry url="#shape">{bound}</instance_geometry></node>'
+    path.write_text(re.sub(r"(?<=\d)\.(?=\d+[ <])", ",", write_dae(path, QUADS, nodes=nodes).read_text()))
+    return path
+
+
 def flipped(faces):
     return np.where((np.arange(len(faces)) % 3 == 0)[:, None, None], faces, faces[:, ::-1])
 
@@ -89,6 +99,7 @@ EXPORTS = {
     "y up.dae": lambda path: write_dae(path, y_up(TRIANGLES) * 1000, metres=0.001, up="Y_UP"),
     "says y but is z.dae": lambda path: write_dae(path, TRIANGLES, up="Y_UP"),
     "instances.dae": dae_of_instances,
+    "commas.dae": dae_from_a_german_exporter,
 }
 
 

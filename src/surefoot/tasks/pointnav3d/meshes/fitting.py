@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 
 from surefoot.errors import UsageError
 from surefoot.tasks.pointnav3d.meshes.files import Direction, StageConfig
-from surefoot.tasks.pointnav3d.meshes.formats import Mesh
+from surefoot.tasks.pointnav3d.meshes.mesh import Mesh
 from surefoot.tasks.pointnav3d.options import UNITS, PointNav3DOptions
 from surefoot.tasks.pointnav3d.scenes.ground import Body
 from surefoot.tasks.pointnav3d.scenes.scene import Scene

@@ -101,7 +101,9 @@ class Ply:
         self._body = memoryview(data)[header.end() :]
         self._elements: dict[str, tuple[int, list[Property]]] = {}
         properties: list[Property] = []
-        for kind, *words in filter(None, map(str.split, header[0].decode(errors="replace").split("\n"))):
+        lines = filter(None, map(str.split, header[0].decode(errors="replace").split("\n")))
+        self._header = [line for line in lines if line[0] not in ("comment", "obj_info")]
+        for kind, *words in self._header:
             if kind == "format":
                 self._order = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}[words[0]]
             elif kind == "element":
@@ -111,6 +113,10 @@ class Ply:
                     Property(words[-1], PLY_TYPES[words[-2]], PLY_TYPES[words[1]] if words[0] == "list" else "")
                 )
         self.faces = self._elements.get("face", (0, []))[0]
+
+    def without_comments(self) -> bytes:
+        """They may be in any encoding."""
+        return "".join(" ".join(line) + "\n" for line in self._header).encode() + self._body
 
     def has_only_triangles(self) -> bool:
         """By the length of the body, if each face had three corners and nothing else in a list."""
