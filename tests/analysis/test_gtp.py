@@ -145,6 +145,12 @@ def test_it_answers_a_pass_with_a_pass_only_where_dead_stones_are_removed(rules,
     assert talk(f"kgs-rules {rules}\nplay b C3\nplay w D3\nplay w pass\n{command} b\n")[-1] == "= A1"
 
 
+@pytest.mark.parametrize("rules", ["tromp-taylor", "Chinese", "japanese", "aga", "new_zealand"])
+def test_the_rules_that_it_gives_can_be_set_again(rules):
+    given = talk(f"kata-set-rules {rules}\nkata-get-rules\n")[-1]
+    assert talk(f"kata-set-rules {given[2:]}\nkata-get-rules\n") == ["=", given]
+
+
 def test_white_is_paid_for_a_handicap_under_chinese_rules():
     replies = talk("set_free_handicap B2 D4 B4 D2\nfinal_score\nkgs-rules chinese\nfinal_score\n", analyst(greedy))
     assert replies[1::2] == ["= B+17.5", "= B+13.5"]

@@ -46,6 +46,7 @@ def test_the_sgf_keeps_the_game_and_its_comments_and_gains_the_better_line(revie
     assert first[1].get_move() == ("b", (4, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(BROWSER is None, reason="there is no browser: apt-get install chromium")
 def test_the_page_works_alone_in_a_browser_and_names_stay_text(review, tmp_path):
     (path := tmp_path / "a.html").write_bytes(page(review, review.mistakes(2), "150 simulations"))

@@ -74,6 +74,17 @@ def test_it_trains_on_gently_and_just_as_a_run_that_began_from_the_file(run, fil
     assert onward.summary["incidents"] == 0
 
 
+@pytest.mark.slow
+def test_it_searches_and_learns_from_recorded_games_in_half_precision(run, tmp_path):
+    (tmp_path / "a.sgf").write_text("(;SZ[5]RE[B+2.5];B[cc];W[bd])(;SZ[5];B[aa];W[bb])")
+    settings = {"precision": "bfloat16", "search.precision": "bfloat16", "rollout_steps": 1, "imitation.epochs": 2}
+    settings |= {"imitation.demonstrations": str(tmp_path / "a.sgf"), "steps": 48, "quiet": True}
+    onward = surefoot.resume(shutil.copytree(run, tmp_path / "onward"), **settings)
+    assert [row["phase"] for row in metrics(onward)] == ["imitation", "imitation", "reinforcement"]
+    assert 0 < (weights(onward) - weights(run)).abs().max() < 1e-3
+    assert onward.summary["incidents"] == 0
+
+
 def test_another_board_takes_katagos_network_and_not_leelas_and_another_game_takes_neither(run, file, tmp_path):
     with pytest.raises(surefoot.UsageError, match="cannot play TicTacToe"):
         surefoot.train(TicTacToe, tmp_path / "a", init_from=run, steps=0)

@@ -81,6 +81,17 @@ def test_a_clock_is_kept_though_a_batch_is_slow(monkeypatch):
     assert 4.8 < now[0] - 0.1 <= 5 + 1e-9
 
 
+def test_one_stall_does_not_end_later_searches(monkeypatch):
+    game, now, delays = go(9), [0.0], iter([60.0])
+
+    def stalling(planes, outputs):
+        now[0] += next(delays, 0.01 * len(planes))
+        return outputs
+
+    monkeypatch.setattr(one_game, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    assert search_of(game, stalling).analyse(game.start(), Limits(seconds=1)).visits > 90
+
+
 def test_outputs_are_turned_back_from_each_symmetry():
     """The network wants to play beside the last move, and gives each stone to its colour."""
     game = go(7)

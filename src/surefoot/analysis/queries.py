@@ -21,7 +21,7 @@ from surefoot.errors import SurefootError
 from surefoot.search.analysis import Candidate
 from surefoot.search.one_game import Limits, OneGameSearch
 from surefoot.tasks.go.records.sgf import MAX_NODES
-from surefoot.tasks.go.rule_sets import CHINESE, JAPANESE, RuleSet, rule_set
+from surefoot.tasks.go.rule_sets import rule_set
 from surefoot.tasks.go.rules import MAX_KOMI, MAX_SIZE, MIN_SIZE
 from surefoot.tasks.go.table import COLOURS, IllegalMove, Table, usable_komi
 
@@ -90,18 +90,11 @@ def _player(colour: str) -> int:
     return COLOURS.index(colour.lower())
 
 
-def _rules(given: str | dict[str, Any]) -> RuleSet:
-    if isinstance(given, dict):
-        return JAPANESE if str(given.get("scoring")).upper() == "TERRITORY" else CHINESE
-    if not (named := rule_set(given)):
-        raise ValueError(f"Unknown rules: {given}")
-    return named
-
-
 def _set_up(query: Query, analyst: Analyst) -> Table:
     if query.board_y_size != query.board_x_size:
         raise ValueError("The board must be square")
-    rules = _rules(query.rules)
+    if not (rules := rule_set(str(query.rules))):
+        raise ValueError(f"Unknown rules: {query.rules}")
     komi = usable_komi(query.komi) if query.komi is not None else 6.5 if rules.by_territory else 7.5
     table = analyst.new_table(query.board_x_size, komi, rules)
     stones = [[table.action(at) for colour, at in query.initial_stones if _player(colour) == each] for each in (0, 1)]

@@ -17,6 +17,7 @@ from surefoot.search.virtual_loss import ENDED, MARGIN, VALUE, Nodes, Rule
 
 MAX_TREE_BYTES, MAX_VISITS = 2**31, 10**7
 MARGIN_WEIGHT = 0.4
+LEAST_SECONDS = 1e-6
 OWNERSHIP_UNIT = 127
 ROWS_AT_A_TIME = 1024
 
@@ -51,7 +52,7 @@ class OneGameSearch:
         self._points = self._symmetries[0].shape[1]
         self._rule = Rule(c_puct, 0.0, math.sqrt(self._points))
         self._states = np.zeros((0, 0))
-        self._count, self._seconds_for_a_leaf = 0, 0.0
+        self._count, self._seconds_for_a_leaf = 0, LEAST_SECONDS
         self._narrowing: bytes | None = None
         """Of the root's moves."""
         self.evaluations = 0
@@ -126,12 +127,15 @@ class OneGameSearch:
 
     def batches(self, limits: Limits) -> Iterator[float]:
         """Search, a batch for each item, which is how many more simulations the `limits` seem to leave."""
-        start, target = time.monotonic(), self.visits + limits.simulations
+        start, before = time.monotonic(), self.visits
         while not self.is_full:
-            affordable = (start + limits.seconds - time.monotonic()) / max(self._seconds_for_a_leaf, 1e-6)
-            if (left := min(target - self.visits, affordable)) < 1:
+            spent, done = time.monotonic() - start, self.visits - before
+            # The first leaf is always tried: one stall of the machine would otherwise end all later searches too.
+            affordable = max((limits.seconds - spent) / self._seconds_for_a_leaf, not done and limits.seconds > 0)
+            if (left := min(limits.simulations - done, affordable)) < 1:
                 return
-            yield left
+            at_this_pace = (limits.seconds - spent) * done / spent if done and spent else math.inf
+            yield min(limits.simulations - done, max(affordable, at_this_pace))
             # A young tree has too few good leaves for a whole batch.
             wanted = int(min(left, self._most_leaves, 1 + self.visits // 2, len(self._states) - self._count))
             if made := virtual_loss.gather(self._nodes, self._rule, self._count, wanted, self._met_again):
@@ -186,9 +190,10 @@ class OneGameSearch:
             self._record_end(nodes, first + leaf, leaves.result[leaf])
         virtual_loss.settle(nodes, first, logits, leaves.legal)
         self._count, self.evaluations = first + count, self.evaluations + len(going)
-        if len(going):
-            each = (time.monotonic() - start) / len(going)
-            self._seconds_for_a_leaf += (each - self._seconds_for_a_leaf) / 2
+        if len(going):  # It follows a fall at once, and a rise slowly.
+            each = max((time.monotonic() - start) / len(going), LEAST_SECONDS)
+            earlier = self._seconds_for_a_leaf if self.evaluations > len(going) else each
+            self._seconds_for_a_leaf = min(each, (each + 3 * earlier) / 4)
 
     def _judge(self, nodes: Nodes, leaves: Positions, going: np.ndarray, first: int) -> np.ndarray:
         """Store what the network expects of those leaves, and give their logits."""

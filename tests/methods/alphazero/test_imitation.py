@@ -49,6 +49,7 @@ def test_the_moves_are_learned_and_then_self_play_begins(games, tmp_path, capsys
     assert "of the held-out moves" in said
 
 
+@pytest.mark.slow
 def test_a_resume_in_the_middle_of_a_pass_changes_nothing_and_a_later_one_needs_no_games(games, tmp_path, monkeypatch):
     monkeypatch.setitem(imitation.MULTIPLICATIONS_IN_AN_UPDATE, "cpu", 2 * 10**7)
     settings = QUICK | {"imitation.demonstrations": games, "imitation.epochs": 2, "algorithm.name": "imitation"}

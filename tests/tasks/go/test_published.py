@@ -28,12 +28,14 @@ def assert_like_katago(file, tables, folder):
                 np.testing.assert_allclose(our, their, atol=tolerance, err_msg=table.diagram())
 
 
+@pytest.mark.slow
 @published.needs_katago
 @pytest.mark.parametrize(("version", "positions"), [(8, 100), (11, 2), (14, 2), (15, 2), (16, 2)])
 def test_outputs_are_katagos(version, positions, tmp_path):
     assert_like_katago(saved(tmp_path / "a.bin.gz", katago_bytes(version)), list(random_tables(6, positions)), tmp_path)
 
 
+@pytest.mark.slow
 @published.needs_katago
 @pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 def test_a_real_networks_outputs_are_katagos_in_real_games(tmp_path):
@@ -45,6 +47,7 @@ def test_a_real_networks_outputs_are_katagos_in_real_games(tmp_path):
     assert_like_katago(next(SHARED.glob("*.bin.gz")), [table for table in tables if table.passes < 2], tmp_path)
 
 
+@pytest.mark.slow
 @published.needs_leelaz
 @pytest.mark.parametrize("version", [1, 2])
 def test_outputs_are_leela_zeros(version, tmp_path):

@@ -84,10 +84,18 @@ class Engine:
         return commands
 
     def serve(self, commands: BinaryIO, replies: BinaryIO) -> None:
-        self._search.analyse(self._table.position(0), Limits(simulations=1))  # Compile before a clock runs.
-        self._search.forget()
+        self._warm_up()
         self._inbox = Inbox(commands, MAX_LINE)
         serve(self._commands(), self._inbox, replies)
+
+    def _warm_up(self) -> None:
+        """Compile all that a move needs, before any clock runs."""
+        state = self._table.position(0)
+        self._search.analyse(state, Limits(simulations=1))
+        self._search.ownership(self._search.analysis().best.action)
+        if not self._search.knows_ownership:
+            self._search.game.likely_ownership(state)
+        self._search.forget()
 
     def _new_table(self, size: int) -> Table:
         return self._analyst.new_table(size, self._table.komi, self._table.rules)

@@ -1,4 +1,4 @@
-"""What ELF OpenGo's settings mean, and what takes their place. For `surefoot explain` and docs/go.md."""
+"""What ELF OpenGo's settings mean, and what takes their place. For `surefoot explain` and docs/go-elf.md."""
 
 SETTINGS = {
     "batchsize": (

@@ -1,5 +1,6 @@
 """How the rule sets that people play under differ in the count. Play itself is always by area."""
 
+import re
 from typing import NamedTuple
 
 
@@ -32,6 +33,12 @@ _BY_PREFIX = {
 }
 
 
-def rule_set(name: str) -> RuleSet | None:
-    """By the names of SGF's `RU`, of KGS and of KataGo."""
-    return next((rules for rules, prefixes in _BY_PREFIX.items() if name.strip().lower().startswith(prefixes)), None)
+def rule_set(text: str) -> RuleSet | None:
+    """By the names of SGF's `RU`, of KGS and of KataGo, or from KataGo's list of single rules."""
+    text = re.sub(r"[^a-z0-9]", "", text.lower())
+    if re.search("scor(e|ing)territory", text):
+        return JAPANESE
+    if re.search("scor(e|ing)area", text):
+        bonus = re.search("(?:whb|handicapbonus)n(1?)", text)
+        return RuleSet("area", len(bonus[1]) if bonus else None, removes_dead_stones="passokfalse" not in text)
+    return next((rules for rules, prefixes in _BY_PREFIX.items() if text.startswith(prefixes)), None)
