@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import gymnasium
 from peers import tally
 
 PEERS = Path(__file__).with_name("peers")
@@ -70,6 +71,20 @@ def ours(source: str, seed: int, *words: str, first_start: bool = False) -> Resu
     return Result(rate, seconds if solved else math.inf, megabytes)
 
 
+def env_alone(seed: int) -> float:
+    """Steps a second of Gymnasium's envs with no trainer, which no trainer of them can pass."""
+    envs, seconds = [gymnasium.make("CartPole-v1") for _ in range(tally.ENVS)], 0.0
+    for _ in range(50):
+        for env in envs:
+            env.reset(seed=seed)
+        start = time.perf_counter()
+        for action in (0, 1) * 4:  # No episode ends so soon.
+            for env in envs:
+                env.step(action)
+        seconds += time.perf_counter() - start
+    return 50 * 8 * len(envs) / seconds
+
+
 def spread(values: tuple[float, ...], form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
@@ -86,7 +101,9 @@ def main(rejax_python: str) -> None:
     }
     trainers["surefoot"](0)  # Fills the caches of Numba and Python.
     results: dict[str, list[Result]] = {name: [] for name in trainers}
+    alone = []
     for seed in SEEDS:
+        alone.append(env_alone(seed))
         for name, train in trainers.items():
             results[name].append(train(seed))
             print(name, results[name][-1], file=sys.stderr)
@@ -98,6 +115,7 @@ def main(rejax_python: str) -> None:
         print(f"| {name} | {spread(rate, ',.0f')} | {spread(seconds, '.1f')} | {max(megabytes):,.0f} |")
     for one, other in (("surefoot", "rejax"), ("surefoot, gym:CartPole-v1", "Stable-Baselines3")):
         print(f"{one}: {rates[one] / rates[other]:.2f} times {other}")
+    print(f"Gymnasium's envs alone: {spread(tuple(alone), ',.0f')} steps/s")
 
 
 if __name__ == "__main__":

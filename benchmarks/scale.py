@@ -1,4 +1,4 @@
-"""Two workers beside one process: python benchmarks/scale.py ranks | learning | actors
+"""Two workers beside one process: python benchmarks/scale.py ranks [PRESET ...] | learning | actors
 
 Needs two quiet cores. `actors` starts a local Ray.
 """
@@ -13,10 +13,14 @@ from pathlib import Path
 import psutil
 
 import surefoot
+from surefoot.methods.choice import configure
 from surefoot.runs.checkpoints import find_checkpoint
 
 SUREFOOT = Path(sys.executable).with_name("surefoot")
-LEARNING_STEPS = 2_000_000
+LEARNING_STEPS, RANK_SECONDS = 2_000_000, 10
+RANKED = dict.fromkeys(("cartpole", "tag", "tag-grid", "tag-warpdrive", "soccer", "dialogue"), ())
+RANKED |= {"pointnav": ("env.num_maps=32",), "pointnav3d": ("env.num_buildings=16",)}
+"""Fewer maps are made sooner, and take as long to play."""
 
 
 def train(*commands: list[str]) -> list[dict]:
@@ -57,11 +61,15 @@ def show(name: str, summary: dict) -> float:
     return summary["steps_per_second"]
 
 
-def ranks() -> None:
-    run = ["pointnav", "minutes=0.5"]
-    apart = sum(show("half the envs", each) for each in train([*run, "num_envs=256"], [*run, "num_envs=256", "seed=1"]))
-    together = show("workers=2", *train([*run, "workers=2"]))
-    print(f"two ranks reach {together / apart:.0%} of two separate runs")
+def ranks(*presets: str) -> None:
+    """Of reinforcement learning alone: only rank 0 imitates."""
+    for preset in presets or RANKED:
+        run = [preset, f"minutes={RANK_SECONDS / 60}", "imitation=null", *RANKED[preset]]
+        half = f"num_envs={configure(preset, {}).num_envs // 2}"
+        train([*run, half, "minutes=0.01"])  # Compiles.
+        apart = sum(show("half the envs", each) for each in train([*run, half], [*run, half, "seed=1"]))
+        together = show("workers=2", *train([*run, "workers=2"]))
+        print(f"{preset}: two ranks reach {together / apart:.0%} of two separate runs", flush=True)
 
 
 def learning() -> None:
@@ -82,4 +90,4 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (ranks, learning, actors)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
-    parts[sys.argv[1]]()
+    parts[sys.argv[1]](*sys.argv[2:])

@@ -94,6 +94,14 @@ class GroupBuffers:
     def recurrence(self, envs: Tensor | slice = slice(None)) -> Recurrence | None:
         return Recurrence(self.memory[envs].flatten(0, 1)) if self.memory.shape[-1] else None
 
+    def forget(self, t: int, ended_envs: Tensor) -> None:
+        """Clear the memory of the agents that step `t` ended, and of all in the `ended_envs` [N]."""
+        ended = self.outcomes.terminated[t] | self.outcomes.truncated[t] | ended_envs[:, None]
+        if self.memory.is_cpu:  # NumPy touches only the few rows that have ended.
+            self.memory.numpy()[ended.numpy()] = 0
+        else:
+            self.memory.masked_fill_(ended[..., None], 0)
+
     def next_noise(self, correlation: float) -> Tensor | None:
         """An Ornstein-Uhlenbeck process with a variance of 1, so that each single action is sampled as usual."""
         if self.noise is None:

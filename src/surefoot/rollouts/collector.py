@@ -262,7 +262,8 @@ class Collector:
         action = distribution.mode() if actor.greedy else _explore(buffers, actor, distribution, inputs.mask)
         if memory is not None:
             own = buffers.memory[..., : memory.shape[1]]
-            own.copy_(torch.where(buffers.outcomes.acting[self._t, ..., None], memory.view(own.shape), own))
+            acting, new = buffers.outcomes.acting[self._t, ..., None], memory.view(own.shape)
+            own.copy_(new if acting.is_cpu and acting.all() else torch.where(acting, new, own))
         if actor.learns:
             rollout = self._rollouts[buffers.group.name]
             rollout.action[self._t] = action.unflatten(0, buffers.shape)
@@ -283,11 +284,7 @@ class Collector:
                 envs = slice(None) if self.defers else outcomes.truncated[t].any(1).nonzero()[:, 0]
                 self._value_endings(buffers, actor.policy, envs)
         if buffers.memory.numel():
-            ended = outcomes.terminated[t] | outcomes.truncated[t] | self.log.ended(t)[:, None]
-            if self.defers:
-                buffers.memory.masked_fill_(ended[..., None], 0)
-            else:  # Indexing waits for the device, but touches only the few rows that have ended.
-                buffers.memory[ended.nonzero(as_tuple=True)] = 0
+            buffers.forget(t, self.log.ended(t))
 
     def _value_last(self, buffers: GroupBuffers, policy: Policy) -> None:
         inputs = buffers.inputs(policy, buffers.observations, buffers.outcomes.acting[-1], buffers.state)

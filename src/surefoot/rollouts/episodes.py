@@ -98,7 +98,10 @@ class EpisodeLog:
         for name, array in self._env.metrics.items():
             if name not in self._metrics:
                 self._metrics[name] = torch.full_like(self.terminated, torch.nan, dtype=torch.float32)
-            self._metrics[name][t] = torch.as_tensor(array)
+            if isinstance(array, np.ndarray) and self.terminated.is_cpu:  # In a third of torch's time.
+                self._metrics[name].numpy()[t] = array
+            else:
+                self._metrics[name][t] = torch.as_tensor(array)
         self._tape.record(t)
         if self._env.score is not None:
             self._score[t] = self._env.score
