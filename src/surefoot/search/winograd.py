@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from surefoot.envs.kernels.launcher import inline
 from surefoot.fused.compiling import entry, kernel, lesser, share_out
-from surefoot.fused.lanes import if_less, store
-from surefoot.fused.matrices import BLOCK_ROWS, NARROW, load, padded, product
+from surefoot.fused.lanes import store, zero
+from surefoot.fused.matrices import BLOCK_ROWS, LINEAR, NARROW, load, padded, product
 
 TILES_AT_A_TIME = 4 * BLOCK_ROWS
 _FILTER_TRANSFORMS = {
@@ -100,8 +100,7 @@ def _corner(shape: Shape, number: int) -> tuple[int, int, int]:
 @inline
 def _read_tile(shape: Shape, x: np.ndarray, number: int, patch: np.ndarray) -> None:
     (board, top, left), side = _corner(shape, number), shape.tile + 2
-    anything = load(patch, 0, 0)
-    zeros = if_less(anything, anything, 0, 0)
+    zeros = zero(load(patch, 0, 0))
     for i in range(side):
         for j in range(side):
             row, column = top + i - 1, left + j - 1
@@ -136,7 +135,8 @@ def _convolve(
             for line in range(side):
                 _spread(shape, patch, line * side, 1, room.before[:, tile], line * side, 1)
         for point in range(side * side):
-            product(room.after[point], room.before[point], filters[point], count, shape.inputs, shape.outputs, False)
+            after = room.after[point]
+            product(after, room.before[point], filters[point], count, shape.inputs, shape.outputs, LINEAR, after, False)
         for tile in range(count):
             for line in range(side):
                 _gather(shape, room.after[:, tile], line, side, patch, line, side)
