@@ -59,6 +59,15 @@ def test_habitats_frame_is_followed_and_points_snap_to_the_walkable_area(tmp_pat
     assert follow(env).tolist() == [[1, pytest.approx(1, abs=0.02)]]
 
 
+def test_fields_cover_only_the_islands_in_use_and_a_scene_without_episodes_does_no_harm(tmp_path):
+    write_glb(tmp_path / "other.glb", triangles(house()))
+    in_the_sealed_room = episode("inside", (10, 1, 0), (11, 5, 0))
+    env = in_building(tmp_path, house(), in_the_sealed_room, SEALED | {"scene_id": "other.glb"})
+    assert len(env.s.fields) * 0.05**2 == pytest.approx(2.55 * 5.75, rel=0.05)
+    assert place(env) == pytest.approx([10, 1, 0], abs=1e-3)
+    assert follow(env)[0, 0] == 1
+
+
 def test_a_scene_is_found_by_its_folder_and_its_suffix(tmp_path):
     for folder, shift in (("test", 0), ("other", 40)):
         (tmp_path / "meshes" / folder).mkdir(parents=True)

@@ -348,4 +348,5 @@ def test_the_cache_is_bounded_and_may_be_unwritable(tmp_path, own_cache, monkeyp
 def test_real_buildings_have_their_floors(name, storeys, area):
     scene = opened(SHARED_MESHES / name, add_floor=True).on_floors()
     assert len(scene) * 0.05**2 == pytest.approx(area, rel=0.05)
-    assert np.unique(np.round(scene.ground.height + scene.origin[2])).tolist() == storeys
+    heights, islands = scene.ground.height + scene.origin[2], scene.ground.island
+    assert sorted(round(np.median(heights[islands == island])) for island in np.unique(islands)) == storeys

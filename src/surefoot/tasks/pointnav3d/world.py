@@ -100,5 +100,16 @@ class MeshWorld(World[Scene]):
             np.select(list(faults.values()), list(faults), ""),
         )
 
+    def _fit_fields(self) -> None:
+        """First drop the islands that no episode of the file is on."""
+        for index, (scene, some) in enumerate(zip(self.terrains, self.episodes, strict=True)):
+            starts, goals = some.start[:, START_NODE].astype(int), some.goals[:, GOAL_NODE].astype(int)
+            if len(starts):
+                kept = np.isin(scene.ground.island, scene.ground.island[np.append(starts, goals)])
+                renumbered = np.cumsum(kept) - 1
+                some.start[:, START_NODE], some.goals[:, GOAL_NODE] = renumbered[starts], renumbered[goals]
+                self.terrains[index] = scene.only(kept)
+        super()._fit_fields()
+
     def _start_nodes(self, terrain: Scene, some: Episodes) -> np.ndarray:
         return some.start[:, START_NODE].astype(int)

@@ -71,9 +71,8 @@ def survey(triangles: np.ndarray, size: np.ndarray, body: Body) -> Ground:
     return Ground(cell, height, links, island, is_floor)
 
 
-def floors_of(ground: Ground) -> Ground:
-    """Without the islands that are no floors, which are often half of all nodes."""
-    kept = ground.is_floor[ground.island]
+def only(ground: Ground, kept: np.ndarray) -> Ground:
+    """With the nodes that are `kept` [nodes], which must be whole islands."""
     return Ground(
         ground.cell[kept], ground.height[kept], _among(ground.links, kept), ground.island[kept], ground.is_floor
     )

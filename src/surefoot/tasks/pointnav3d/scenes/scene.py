@@ -47,8 +47,13 @@ class Scene:
         """The points [..., 2] in the middle of the cells of `nodes` [...]."""
         return (self.ground.cell[nodes] + 0.5) * self.cell_size
 
+    def only(self, kept: np.ndarray) -> "Scene":
+        """With the islands whose nodes are `kept` [nodes]. Roofs are often half of all nodes, and so of every field."""
+        key = self.key and f"{self.key}, islands {np.flatnonzero(np.bincount(self.ground.island, kept)).tolist()}"
+        return replace(self, ground=ground.only(self.ground, kept), key=key)
+
     def on_floors(self) -> "Scene":
-        return replace(self, ground=ground.floors_of(self.ground), key=self.key and f"{self.key} on floors")
+        return self.only(self.ground.is_floor[self.ground.island])
 
     def floor_nodes(self) -> np.ndarray:
         return np.flatnonzero(self.ground.is_floor[self.ground.island])
