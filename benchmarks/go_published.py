@@ -108,7 +108,7 @@ def visits(file, games, size, count=400):
 
 
 def counts(run, games, size, count=100):
-    """Old records stop before the last neutral points and connections, so a point or two is beyond any count."""
+    """Many records stop before the last ko or connection, so a point is beyond any count."""
     search = open_analyst(run, "last", {"threads": 1})[0].search_on(size)
     counted = [record for record in records(games, size) if record.lead is not None and np.isfinite(record.lead)]
     errors = []
@@ -116,10 +116,10 @@ def counts(run, games, size, count=100):
         table = Table(search.game.board, record.komi, JAPANESE)
         list(record.replay(table))
         played_out = likely_ownership(table.board, table.position(table.turn), counting.PLAYOUTS).ravel()
-        guesses = counting.expected_ownership(search, table), played_out, table.stones.ravel()
-        errors.append([abs(table.count(counting.status_of(table, each).dead_points) - record.lead) for each in guesses])
-    for name, found in zip(("the network", "random games", "all stones alive"), np.transpose(errors), strict=True):
-        print(f"{name}: of {len(found)} games, {(found == 0).sum()} exact and {(found <= 2).sum()} within 2 points")
+        leads = [table.count(counting.status_of(table, played_out).dead_points), table.count([])]
+        errors.append(np.abs(np.subtract([counting.final_lead(search, table), *leads], record.lead)))
+    for name, found in zip(("final_score", "random games", "all stones alive"), np.transpose(errors), strict=True):
+        print(f"{name}: of {len(found)} games, {(found == 0).sum()} exact and {(found <= 1).sum()} within a point")
 
 
 if __name__ == "__main__":

@@ -151,8 +151,13 @@ def test_the_rules_that_it_gives_can_be_set_again(rules):
     assert talk(f"kata-set-rules {given[2:]}\nkata-get-rules\n") == ["=", given]
 
 
+def test_the_score_is_an_estimate_until_both_have_passed():
+    estimate, *_, count = talk("play b C3\nfinal_score\nplay w pass\nplay b pass\nfinal_score\n", analyst(greedy))[1:]
+    assert (re.fullmatch(r"= W\+[67](\.5)?", estimate) is not None, count) == (True, "= B+17.5")
+
+
 def test_white_is_paid_for_a_handicap_under_chinese_rules():
-    replies = talk("set_free_handicap B2 D4 B4 D2\nfinal_score\nkgs-rules chinese\nfinal_score\n", analyst(greedy))
+    replies = talk("set_free_handicap B2 D4 B4 D2\nfinal_score\nkgs-rules chinese\nfinal_score\n")
     assert replies[1::2] == ["= B+17.5", "= B+13.5"]
 
 

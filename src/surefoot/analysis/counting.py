@@ -88,3 +88,12 @@ def is_finished(table: Table, ownership: np.ndarray, status: Status) -> bool:
     # By territory, the points between the walls are worth nothing. A wider gap is still to be played.
     walled = ndimage.binary_dilation(counted.reshape(table.stones.shape) != rules.EMPTY).ravel()
     return bool((agrees | (neutral & walled)).all())
+
+
+def final_lead(search: OneGameSearch, table: Table) -> float:
+    """Black's. Before the players have passed, one gap in a wall would void a territory, so then it is an estimate."""
+    ownership = expected_ownership(search, table)
+    status = status_of(table, ownership)
+    if table.passes >= 2 or not search.knows_margin or is_finished(table, ownership, status):
+        return table.count(status.dead_points)
+    return round(2 * (1 - 2 * table.turn) * search.analysis().best.margin) / 2

@@ -64,7 +64,7 @@ class Engine:
             "loadsgf": self._loadsgf,
             "printsgf": lambda: self._table.sgf().decode().strip(),
             "showboard": lambda: f"\n{self._table.diagram()}",
-            "final_score": lambda: result_text(self._table.count(self._status().dead_points)),
+            "final_score": lambda: result_text(counting.final_lead(self._search, self._table)),
             "final_status_list": self._final_status_list,
             "time_settings": lambda main, period, stones: self._set_time("canadian", main, period, stones),
             "kgs-time_settings": self._set_time,
@@ -161,13 +161,11 @@ class Engine:
         self._start(table)
         return ("black", "white")[table.turn]
 
-    def _status(self) -> counting.Status:
-        return counting.status_of(self._table, counting.expected_ownership(self._search, self._table))
-
     def _final_status_list(self, status: str) -> str:
         if status not in counting.Status._fields:
             raise ValueError
-        return "\n".join(" ".join(map(self._table.vertex, chain)) for chain in getattr(self._status(), status))
+        found = counting.status_of(self._table, counting.expected_ownership(self._search, self._table))
+        return "\n".join(" ".join(map(self._table.vertex, chain)) for chain in getattr(found, status))
 
     def _set_time(self, system: str, *numbers: str) -> None:
         self._time_settings = clock_for(system.lower(), *numbers)
