@@ -4,7 +4,7 @@ num_envs: 256
 rollout_steps: 32
 env:
   resolution: 32
-  image: false # A CNN costs several times as much for each step, and needs more steps.
+  image: false # The network gets ranges that are worked out from it, which cost less than a CNN.
   ranges: true
   trail: true
 algorithm:
