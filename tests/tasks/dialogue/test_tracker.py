@@ -84,6 +84,14 @@ def test_of_a_name_and_a_constraint_that_disagree_the_later_stands(tracker):
     assert tracker.belief.values == {"Stars": "2"}
 
 
+def test_asking_twice_for_what_a_place_lacks_makes_it_a_constraint():
+    tracker = Tracker(open_database(None))
+    turn(tracker, "Hotel", Price="cheap")
+    while tracker.belief.row["Parking"] == "yes":
+        tracker.hear([Act("Inform", "Hotel", "Choice", "other")])
+    assert ["no parking" in turn(tracker, "Hotel", "Parking") for _ in range(2)] == [True, False]
+
+
 def test_a_place_is_described_before_it_is_booked(tracker):
     assert turn(tracker, "Restaurant", Food="thai", Day="friday", People="2", Time="19:00") == (
         "Anchor is a cheap Thai restaurant in the north. Shall I book it?"

@@ -83,6 +83,9 @@ class Tracker:
     def _take_in(self, belief: Belief, act: Act) -> None:
         if act.intent == "Request":
             belief.request(act.slot)
+            # Who asks "does it have parking?" again, just after hearing that it has none, wants a place that has.
+            if self.is_stuck and Act("Inform", act.domain, act.slot, "no") in self.said:
+                belief.note(act.slot, "yes", self.in_words)
         elif act.slot == NOT_BOOK:
             belief.wanted.pop("Ref", None)
         elif (act.slot, act.value) == (CHOICE, "other"):
