@@ -26,6 +26,7 @@ def chat(
     from surefoot.config import layers
     from surefoot.config.text import parse_overrides
     from surefoot.policy.agent import Agent
+    from surefoot.runs.checkpoints import find_checkpoint
     from surefoot.runs.display import printable
     from surefoot.tasks.dialogue.chat import HELP, Chat
 
@@ -36,6 +37,8 @@ def chat(
     agent = load(run, checkpoint, trust=trust)
     if not isinstance(agent, Agent) or not agent.converse(**options).knows_words:
         raise UsageError(f"{run} was not trained on words. Train the preset dialogue-text.")
+    if not find_checkpoint(run, checkpoint).record["state"]["trainer"]["perceiving"]["is_finished"]:
+        raise UsageError(f"That checkpoint of {run} is from before the policy began to learn. Resume the run first.")
     torch.set_num_threads(1)
     session = Chat(lambda: agent.converse(**options), shows_acts=acts)
     if sys.stdin.isatty():

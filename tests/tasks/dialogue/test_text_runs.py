@@ -83,13 +83,14 @@ def test_chat_shows_acts_and_belief_on_request(trained, command, monkeypatch):
     assert "/belief" in lines[-3]
 
 
-def test_a_run_resumes_exactly_from_inside_understanding_without_the_encoders_folder(tmp_path):
+def test_a_run_resumes_exactly_from_inside_understanding_without_the_encoders_folder(tmp_path, command):
     encoder = shutil.copytree(tiny_encoder(), tmp_path / "encoder")
     settings = small(encoder=encoder, understanding_steps=12, data=make_folder(tmp_path, "val.json"))
     settings |= {"num_envs": 2, "schedule_steps": 1024, "imitation": {"epochs": 1, "warmup_steps": 64}}
     whole = surefoot.train("dialogue-text", tmp_path / "whole", steps=384, **settings)
     run = surefoot.train("dialogue-text", tmp_path / "parts", steps=64, **settings)
     shutil.rmtree(encoder)
+    assert "Resume the run first" in command("chat", run.path)[2]
     for steps in (192, 384):
         run = surefoot.resume(run, steps=steps, quiet=True)
     assert [row["phase"] for row in metrics(run)] == ["understanding"] * 3 + ["imitation", "warm-up", "reinforcement"]

@@ -92,6 +92,12 @@ def test_asking_twice_for_what_a_place_lacks_makes_it_a_constraint():
     assert ["no parking" in turn(tracker, "Hotel", "Parking") for _ in range(2)] == [True, False]
 
 
+def test_a_question_that_keeps_coming_is_taken_to_be_about_the_domain_before(tracker):
+    turn(tracker, "Restaurant", Food="thai")
+    answers = [turn(tracker, "Hotel", "Phone") for _ in range(3)]
+    assert ["phone number is 301" in answer for answer in answers] == [False, False, True]
+
+
 def test_a_place_is_described_before_it_is_booked(tracker):
     assert turn(tracker, "Restaurant", Food="thai", Day="friday", People="2", Time="19:00") == (
         "Anchor is a cheap Thai restaurant in the north. Shall I book it?"

@@ -68,6 +68,11 @@ def test_a_span_is_snapped_to_the_database(lexicon, domain, slot, text, value):
     assert (act and act.value) == value
 
 
+def test_mentions_allow_for_a_slip_and_for_a_station_without_its_second_word(lexicon):
+    found = lexicon.mentions(lexicon.respelt(split("italain food near dunmere, or a trench")))
+    assert [mention.value for mention in found] == ["italian", "dunmere airport"]
+
+
 def test_a_known_name_brings_its_own_domain(lexicon):
     assert lexicon.read("Hotel", "Name", ["otter", "bistro"], 0, 2) == ("Inform", "Restaurant", "Name", "otter bistro")
 

@@ -40,8 +40,10 @@ def columns(tracker: Tracker) -> list[int]:
 
 def _features(tracker: Tracker) -> Iterator[Feature]:
     for intent, domain, slot, _ in tracker.heard:
-        if slot != NOT_BOOK:
-            yield "user", intent, domain, NONE if slot == CHOICE else slot
+        if slot not in (CHOICE, NOT_BOOK):  # In acts, the system's own last turn shows which of the two it got.
+            yield "user", intent, domain, slot
+        elif slot == CHOICE and tracker.in_words:
+            yield "user", intent, domain, NONE
     for domain, each in tracker.beliefs.items():
         for slot, value in each.values.items():
             yield "any" if value == DONT_CARE else "filled", domain, slot

@@ -14,6 +14,7 @@ from surefoot.tasks.dialogue.acts import (
     REFUSING,
     SYSTEM_LABELS,
     TELLING,
+    USER_ACTS,
     Act,
     Label,
 )
@@ -69,7 +70,10 @@ class Tracker:
     def hear(self, turn: Iterable[Act], in_words: bool = False) -> None:
         """A turn of the user. Each act has one of USER_LABELS, or informs of CHOICE or NOT_BOOK."""
         before, self.heard = self.heard, [self._resolved(act) for act in turn]
+        was_stuck = self.is_stuck
         self.in_words, self.is_stuck = in_words, in_words and set(before) == set(self.heard)
+        if was_stuck and self.is_stuck:
+            self.heard = self._about_another_domain()
         for act in (act for act in self.heard if act.domain in DOMAINS):
             self.domain = act.domain
             self._mentioned.pop(act.domain, None)
@@ -79,6 +83,15 @@ class Tracker:
             said = [act.slot for act in self.heard if act[:2] == ("Inform", domain)]
             asked_again = [act.slot for act in self.said if act[:2] == ("Request", domain)]
             self.beliefs[domain].settle(said, asked_again)
+
+    def _about_another_domain(self) -> Sequence[Act]:
+        """Questions that come a third time, though they were answered, are probably about the domain before."""
+        for domain in (name for name in reversed(self._mentioned) if name != self.domain):
+            moved = [act._replace(domain=domain) for act in self.heard]
+            if moved and all(act.intent == "Request" and act[:3] in USER_ACTS for act in moved):
+                self.is_stuck = False
+                return moved
+        return self.heard
 
     def _take_in(self, belief: Belief, act: Act) -> None:
         if act.intent == "Request":

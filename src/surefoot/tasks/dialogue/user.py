@@ -101,7 +101,7 @@ class User:
         for (intent, domain), group in groups.items():
             if errand := self.errands.get(self._topic if domain == BOOKING else domain):
                 self._hear(errand, intent, group)
-                if (domain == BOOKING or intent == "OfferBook") and not errand.booking:
+                if domain == BOOKING and not errand.booking:
                     self._push("Inform", errand, NOT_BOOK)
         for act in acts:
             if act.intent in TELLING and act.slot == "Name" and act.value != NONE:

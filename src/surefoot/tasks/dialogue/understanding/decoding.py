@@ -14,7 +14,8 @@ from surefoot.tasks.dialogue.words.lexicon import Lexicon
 from surefoot.tasks.dialogue.words.utterances import CUES, Utterance
 
 GUESS_LOGIT = -1.2
-"""If a turn seems to say nothing, its likeliest statement is taken from this logit up: about one chance in four."""
+"""About one chance in four. From this logit up, a span is taken if it is a value that the database knows, or a number
+or a time. So is the likeliest statement of a turn that seems to say nothing else."""
 NEW_DOMAIN_COST, SECOND_DOMAIN_COST = 0.7, 1.5
 """In nats. A turn that is taken to leave its domain by mistake costs the dialogue more than any other error."""
 SUREST = 6.0
@@ -33,14 +34,14 @@ class _Finding(NamedTuple):
 def decode(utterance: Utterance, firsts: list[int], logits: Logits, lexicon: Lexicon) -> Reading:
     """`firsts` gives the first token of each word."""
     findings = list(_in_spans(logits.tags[firsts].softmax(-1), logits.word_domains[firsts]))
-    findings += _in_statements(logits, may_guess=not findings)
+    findings += _in_statements(logits, may_guess=all(each.evidence <= 0 for each in findings))
     acts: dict[Act, None] = {}
     for finding, domain in _with_domains([each for each in findings if each.domains], utterance.context.domain):
         if finding.span is None:
             is_new = all(other[:3] != (finding.act.intent, domain, finding.act.slot) for other in acts)
             acts |= {finding.act._replace(domain=domain): None} if is_new else {}
         elif act := lexicon.read(domain, finding.act.slot, utterance.words, *finding.span):
-            acts[act] = None
+            acts |= {act: None} if finding.evidence > 0 or lexicon.knows(act) else {}
     return _as_annotated(list(acts), [each.act.intent for each in findings if not each.domains])
 
 
@@ -53,7 +54,7 @@ def _finding(act: Act, evidence: float, domain_logits: Tensor, span: tuple[int, 
 def _in_spans(chances: Tensor, domain_logits: Tensor) -> Iterator[_Finding]:
     """From the chances [words, tags] of the tags."""
     outside, begins, goes_on = chances[:, 0], chances[:, 1::2], chances[:, 2::2]
-    is_inside, continues = (outside < 0.5).tolist(), (goes_on.sum(1) > begins.sum(1)).tolist()
+    is_inside, continues = (-outside.logit(1e-6) > GUESS_LOGIT).tolist(), (goes_on.sum(1) > begins.sum(1)).tolist()
     start = 0
     while start < len(chances):
         stop = start + 1
@@ -80,7 +81,7 @@ def _with_domains(findings: Sequence[_Finding], current: str | None) -> list[tup
     """The one or two domains that explain the turn best. A finding that fits neither well enough is left out."""
 
     def worth(finding: _Finding, domain: str) -> float:
-        return finding.evidence + finding.domains.get(domain, -float("inf")) - GUESS_LOGIT
+        return max(finding.evidence, 0.0) + finding.domains.get(domain, -float("inf")) - GUESS_LOGIT
 
     def total(domains: tuple[str, ...]) -> float:
         cost = NEW_DOMAIN_COST * sum(each != current for each in domains) + SECOND_DOMAIN_COST * (len(domains) - 1)

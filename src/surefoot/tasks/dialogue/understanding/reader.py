@@ -94,7 +94,7 @@ class Reader:
         order = sorted(lengths, key=lengths.__getitem__)
         for first in range(0, len(order), TURNS_AT_A_TIME):
             rows = order[first : first + TURNS_AT_A_TIME]
-            some = [utterances[row] for row in rows]
+            some = [utterances[row]._replace(words=self._lexicon.respelt(utterances[row].words)) for row in rows]
             tokens = [self._tokens(utterance.words) for utterance in some]
             logits = self.network(self._on_device(self._inputs(some, tokens)))
             for index, row in enumerate(rows):

@@ -30,6 +30,8 @@ def meaning(reading: Reading, words: Sequence[str], tracker: Tracker) -> list[Ac
     if cue == "other":
         return [Act("Inform", domain, CHOICE, "other")]
     if cue == "any":
+        if not belief.matches:  # "Anywhere, then" does not give up the food that was asked for.
+            asked = [slot for slot in asked if slot not in ("Food", "Type")] or asked
         return [Act("Inform", domain, slot, DONT_CARE) for slot in asked] or [Act("Inform", domain, CHOICE, "any")]
     if cue == "accept" and was_asked_for_more:
         return [Act("greet", GENERAL)]

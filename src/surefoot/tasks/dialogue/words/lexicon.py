@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from surefoot.tasks.dialogue.acts import PLACES, Act
@@ -41,7 +42,8 @@ SYNONYMS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 LIKENESS = {"Food": 0.9, **dict.fromkeys(PLACES, 0.8)}
 USUAL_LIKENESS = 0.78
-LONGEST_NAME = 10
+LONGEST_NAME, SHORTEST_TO_MISTYPE = 10, 7
+"""In words, and in letters. A slip in a shorter word too often gives another word."""
 _ENDINGS = re.compile(r"(hotel|restaurant|guesthouse|bedandbreakfast|department)$")
 _COLUMNS = {
     **{place: [(place, "Name")] for place in PLACES},
@@ -82,6 +84,18 @@ class Lexicon:
         for kind, spellings in self._spellings.items():
             for key, value in spellings.items():
                 self._meanings[key].append((kind, value))
+        common = [key for kind in KINDS if kind not in PLACES for key in self._spellings[kind]]
+        slips = ((slip, key) for key in common if len(key) >= SHORTEST_TO_MISTYPE for slip in _slips(key))
+        self._meant = {slip: key for slip, key in slips if slip not in self._meanings}
+
+    def respelt(self, words: Words) -> tuple[str, ...]:
+        """With the slips in values such as "italain" put right. The encoder would make nothing of their pieces."""
+        return tuple(self._meant.get(word, word) for word in words)
+
+    def knows(self, act: Act) -> bool:
+        """Whether a value that `read` gave is the database's own, a number, a time, or "the hotel"."""
+        kinds = kinds_of(act.domain, act.slot)
+        return not kinds or bool(place_meant(act.value)) or any(act.value in self.values[kind] for kind in kinds)
 
     def mentions(self, words: Words) -> list[Mention]:
         """Those that are not part of a longer one."""
@@ -137,20 +151,24 @@ class Lexicon:
     def _alike(self, kind: str, key: str) -> str | None:
         spellings = self._spellings[kind]
         close = difflib.get_close_matches(key, spellings, 1, LIKENESS.get(kind, USUAL_LIKENESS))
-        close = close or [spelling for spelling in spellings if _is_transposed(key, spelling)]
+        close = close or [
+            spelling for spelling in spellings if len(key) == len(spelling) > 3 and key in _slips(spelling)
+        ]
         return spellings[close[0]] if close else None
 
     def _containing(self, kind: str, key: str) -> str | None:
-        """For a name that is cut short, such as `stansted`. `london` gets the first station that has it."""
+        """For a name that is cut short, such as `liverpool street`. Of several stations, the first is taken."""
         if kind in CLOSED_KINDS or kind == "Food" or len(key) < 5:
             return None
         found = {value for spelling, value in self._spellings[kind].items() if key in spelling}
         return min(found) if len(found) == 1 or (found and kind == "Station") else None
 
 
-def _is_transposed(typed: str, meant: str) -> bool:
-    swaps = (typed[:at] + typed[at + 1] + typed[at] + typed[at + 2 :] for at in range(len(typed) - 1))
-    return len(typed) == len(meant) > 3 and meant in swaps
+def _slips(word: str) -> Iterator[str]:
+    """With one letter after the first left out, doubled, or swapped with the next."""
+    for at in range(1, len(word)):
+        before, letter, after = word[:at], word[at], word[at + 1 :]
+        yield from (before + after, before + 2 * letter + after, before + after[:1] + letter + after[1:])
 
 
 def _values(kind: str, database: Database) -> list[str]:
@@ -166,6 +184,8 @@ def _spellings(kind: str, values: list[str]) -> dict[str, str]:
         short = _key(split(value.removeprefix("the ")))
         shorter = _ENDINGS.sub("", short)
         others |= {short: value} | ({shorter: value} if len(shorter) > 4 else {})
+        if kind == "Station" and len(town := value.partition(" ")[0]) > 5:
+            others.setdefault(town, value)
         if kind in ("Sight", "Lodging", "Day"):
             others |= {f"{key}s": value}
         others |= {_key(split(synonym)): value for synonym in SYNONYMS.get(kind, {}).get(value, ())}

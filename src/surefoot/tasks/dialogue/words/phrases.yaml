@@ -201,7 +201,7 @@ acts:
     - (<instead>|) {} (nights|days)
     - our visit lasts {} nights
   Inform Restaurant Time:
-    - (<book>|i need it|a table|<instead>|) (at|for|at around) {}
+    - (<book>|i need it|a table|<instead>|tonight|tomorrow|||) (at|at|for|at around) {}
     - <will> (eat|dine|come|be there|have the table) at {}
     - (the time is|<instead>) {}
     - expect us at {}
@@ -280,7 +280,7 @@ acts:
     - what is on their menu?
   Request Attraction Fee:
     - <ask> <the> (entrance fee|entrance fee|admission fee|entry fee|fee|admission price|ticket price) <of>
-    - (how much is it to get in|how much does it cost|is it free|is there an entrance fee|how much is admission|do they charge for entry|how much is it)?
+    - (how much is it to get in|how much does it cost|is it free|is there an entrance fee|how much is admission|do they charge for entry|do they charge|how much is it)?
     - do i have to pay at the door?
   Request Hotel Stars:
     - <ask> <the> (star rating|rating|number of stars|stars|star) <of>

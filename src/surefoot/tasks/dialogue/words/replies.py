@@ -103,12 +103,12 @@ def _no_match(belief: Belief, asked: list[str]) -> Iterator[str]:
     if "Name" in wish:
         yield f"I'm sorry, I don't know of {_name(wish['Name'])}."
     elif belief.domain == "Train":
-        yield f"I'm sorry, I can't find a train {_route(wish, leaves='leaving after', arrives='arriving by')}."
+        yield f"I'm sorry, I can't find a train {_route(wish, 'leaving after', 'arriving by')}".rstrip() + "."
     elif belief.domain in PLACES:
         yield f"I'm sorry, I can't find {_description(belief.domain, wish)}."
     else:
         yield f"I'm sorry, I can't find that {'department' if belief.domain == 'Hospital' else 'service'}."
-    changes = _listed((_noun(slot) for slot in asked if slot not in AMENITIES), "or")
+    changes = _listed((_noun(slot) for slot in asked if slot in wish and slot not in AMENITIES), "or")
     yield f"Which {changes} shall I try?" if changes else "Would you like to try something else?"
 
 

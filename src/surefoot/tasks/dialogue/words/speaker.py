@@ -77,8 +77,10 @@ class Speaker:
 
 def _some_time(random: Random) -> str:
     hour, minute = random.randint(1, 24), random.choice((0, 15, 30, 45))
-    if random.random() < 0.75:
+    if random.random() < 0.65:
         return f"{hour:02}:{minute:02}"
     hour, half = hour % 12 + 1, random.choice(("am", "pm", "pm"))
     spoken = (f"{hour} {half}", f"{hour}:{minute:02} {half}", f"{hour}:{minute:02}", f"{hour}.{minute:02}", f"{hour}")
-    return random.choice((*spoken, *spoken, "noon", f"half past {NUMBER_WORDS[hour]}", f"{hour} o'clock"))
+    return random.choice(
+        (*spoken, *spoken, f"{hour}", f"{hour}", "noon", f"half past {NUMBER_WORDS[hour]}", f"{hour} o'clock")
+    )
