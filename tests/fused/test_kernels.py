@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import surefoot
 from surefoot.algorithms.schedules import Position
 from surefoot.config.schema import Config
 from surefoot.envs.spaces import VECTOR
@@ -16,6 +17,7 @@ from surefoot.methods.on_policy.batches import Batch, observation_fields
 from surefoot.methods.on_policy.fused_gradient import FusedUpdate
 from surefoot.methods.on_policy.learner import PolicyLearner
 from surefoot.policy.network import Inputs, Policy, PolicySpec
+from surefoot.rollouts.fused_play import FusedPlay
 from surefoot.updates.update import Updater
 
 MIXED = spaces.Tuple([spaces.MultiDiscrete([2, 19, 1]), spaces.MultiBinary(5), spaces.Box(-1, 1, (3,))])
@@ -226,3 +228,19 @@ def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
     doubled = compiling.entry(lambda x: 2 * x)
     assert (doubled(21), doubled.stats.cache_path) == (42, None)
+
+
+def test_a_rollouts_team_values_equal_torchs(tmp_path, monkeypatch):
+    value_team, pairs = FusedPlay.value_team, []
+
+    def both_ways(play):
+        assert value_team(play)
+        rollout = play._rollout
+        pairs.append((rollout.value.clone(), rollout.baseline.clone(), rollout))
+        rollout.value[:-1] = rollout.baseline[:] = torch.nan
+        return False  # So torch does it again.
+
+    monkeypatch.setattr(FusedPlay, "value_team", both_ways)
+    surefoot.train("soccer", tmp_path, steps=512, num_envs=8, quiet=True)
+    value, baseline, rollout = pairs[-1]
+    torch.testing.assert_close((value, baseline), (rollout.value, rollout.baseline), rtol=1e-4, atol=1e-5)
