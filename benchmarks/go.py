@@ -94,7 +94,7 @@ def compute():
         inference = Inference(network, "cpu", config.search.precision)
 
         def learn(planes, network=network):
-            sum(output.sum() for output in network(torch.from_numpy(planes))).backward()
+            sum(output.sum() for output in network(torch.from_numpy(planes))[:3]).backward()
 
         searching, learning = (
             statistics.median(seconds(work, planes) for _ in range(3)) for work in (inference, learn)

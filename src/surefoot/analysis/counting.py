@@ -71,8 +71,8 @@ def status_of(table: Table, ownership: np.ndarray) -> Status:
         is_dead = ownership[chain].mean() * stones.flat[chain[0]] < DEAD_BELOW
         (found.dead if is_dead else living).append(chain.tolist())
     beside_shared = ndimage.binary_dilation(_shared_liberties(table, found.dead_points))
-    for chain in living:
-        (found.seki if beside_shared.flat[chain].any() else found.alive).append(chain)
+    for points in living:
+        (found.seki if beside_shared.flat[points].any() else found.alive).append(points)
     return found
 
 

@@ -7,8 +7,8 @@ from surefoot.tasks.go.table import COLOURS, result_text
 
 
 def _outlook(review: Review, turn: Turn) -> str:
-    score = f", {result_text(round(turn.black_lead, 1))}" if review.knows_margin else ""
-    return f"Black wins {turn.black_wins:.0%}{score}."
+    chance, lead = f"Black's chance of winning: {turn.black_wins:.0%}.", round(turn.black_lead, 1)
+    return f"{chance} Score: {result_text(lead) if lead else 'even'}." if review.knows_margin else chance
 
 
 def _add_variation(review: Review, turn: Turn, parent: Any) -> None:
