@@ -70,6 +70,17 @@ def test_no_offer_is_said_only_once_the_user_has_repeated_itself(tracker):
     assert tracker.said == [Act("NoOffer", "Restaurant")]
 
 
+def test_a_doubt_is_not_asked_about_for_ever(tracker):
+    turn(tracker, "Hotel", Type="guesthouse")
+    assert ["Heron" in turn(tracker, "Hotel") for _ in range(2)] == [False, True]
+
+
+def test_a_place_is_described_again_after_a_turn_about_another_domain(tracker):
+    turn(tracker, "Restaurant", Food="thai")
+    turn(tracker, "Attraction", Area="centre")
+    assert turn(tracker, "Restaurant", Day="friday", People="2", Time="19:00").endswith("north. Shall I book it?")
+
+
 def test_as_little_as_possible_gives_way_when_nothing_matches(tracker):
     turn(tracker, "Restaurant", Food="greek", Area="west")
     turn(tracker, "Restaurant", Price="cheap")

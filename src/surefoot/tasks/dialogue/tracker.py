@@ -74,12 +74,17 @@ class Tracker:
         self.in_words, self.is_stuck = in_words, in_words and set(before) == set(self.heard)
         if was_stuck and self.is_stuck:
             self.heard = self._about_another_domain()
+        domains, left = {act.domain for act in self.heard} & DOMAINS.keys(), self.belief
+        if in_words and left and domains and left.domain not in domains:
+            left.told &= {"Name"}  # This turn may have been an objection. If the user comes back, it hears all again.
+        if self.is_stuck and left and not domains:
+            domains = {left.domain}  # A second reply that is not understood repeats none of what was asked for again.
         for act in (act for act in self.heard if act.domain in DOMAINS):
             self.domain = act.domain
             self._mentioned.pop(act.domain, None)
             self._mentioned[act.domain] = None
             self._take_in(self.beliefs[act.domain], act)
-        for domain in {act.domain for act in self.heard} & DOMAINS.keys():
+        for domain in domains:
             said = [act.slot for act in self.heard if act[:2] == ("Inform", domain)]
             asked_again = [act.slot for act in self.said if act[:2] == ("Request", domain)]
             self.beliefs[domain].settle(said, asked_again)
