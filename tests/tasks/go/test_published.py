@@ -153,3 +153,8 @@ def test_a_file_that_is_cut_anywhere_is_refused(data, tmp_path):
     for end in np.random.default_rng(0).integers(len(data) - 20, size=40):
         with pytest.raises(surefoot.UsageError):
             read_published(saved(tmp_path / "network", data[:end]))
+
+
+def test_an_imported_network_plays_against_random_moves(tmp_path):
+    run = surefoot.import_network(saved(tmp_path / "a.txt", leela_bytes(size=5, hidden=4)), tmp_path / "run")
+    assert surefoot.evaluate(run, episodes=2, search={"play_simulations": 2})["episodes"] == 2

@@ -90,7 +90,7 @@ class GameEvaluator:
 
         ours = player(network)
         if config.eval.opponent == "random":
-            return [ours, matches.random_player(self._game, random)]
+            return [ours, matches.random_player(self.referee(network), random)]
         return [ours, player(self._rival) if self._rival else ours]
 
     def _summarise(self, outcomes: list[Outcome], games: list[matches.Pairing]) -> dict[str, Any]:
