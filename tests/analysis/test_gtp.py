@@ -253,3 +253,11 @@ def test_elfs_settings_are_explained_and_documented():
         assert f"| `{name}` | {meaning} | {here} |" in page
         for topic in (name, "elf"):
             assert here in " ".join(CliRunner().invoke(app, ["explain", topic]).stdout.split())
+
+
+@pytest.mark.parametrize("command", ["genmove", "reg_genmove", "kata-genmove_analyze"])
+def test_a_pass_wins_at_once_only_where_every_stone_counts_as_alive(command):
+    """By the stones as they stand, White is ahead by the komi."""
+    for rules, passes in (("tromp-taylor", True), ("chinese", False)):
+        commands = f"kgs-rules {rules}\nplay b C3\nplay w A1\nplay b pass\n{command} w\n"
+        assert talk(commands, analyst(simulations=200))[-1].endswith("pass") == passes

@@ -70,3 +70,10 @@ def test_a_bad_query_gets_an_error_and_the_next_is_answered(query, error):
     bad, good = ask(query, KATRAIN)
     assert error in bad["error"]
     assert good["moveInfos"]
+
+
+@pytest.mark.parametrize(("rules", "is_over"), [("tromp-taylor", True), ("japanese", False)])
+def test_one_more_pass_counts_dead_stones_as_alive_only_under_tromp_taylor(rules, is_over):
+    only = [{"player": "W", "moves": ["pass"]}]
+    (reply,) = ask(KATRAIN | {"rules": rules, "moves": [["B", "pass"]], "allowMoves": only})
+    assert (reply["moveInfos"][0]["pv"] == ["pass"]) == is_over

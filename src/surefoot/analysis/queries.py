@@ -125,7 +125,8 @@ def jobs_of(query: Query, analyst: Analyst) -> list[Job]:
     for turn, move in enumerate([*query.moves, None]):
         player = table.turn if move is None else _player(move[0])
         if turn in turns:
-            jobs.append(Job(query, turn, table, table.position(player), player, _allowed(query, table, player), limits))
+            state, allowed = table.position_to_search(player), _allowed(query, table, player)
+            jobs.append(Job(query, turn, table, state, player, allowed, limits))
         if move is not None:
             try:
                 table.play(player, table.action(move[1]))

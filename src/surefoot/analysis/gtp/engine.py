@@ -212,7 +212,7 @@ class Engine:
 
     def _analyze(self, like_katago: bool, *arguments: str) -> Iterator[str]:
         request = read_request(self._table, arguments)
-        self._search.look_at(self._table.position(request.player), request.allowed)
+        self._search.look_at(self._table.position_to_search(request.player), request.allowed)
         return self._searching(request, like_katago, self._until_input(request.seconds))
 
     def _until_decided(self, limits: Limits) -> Iterator[None]:
@@ -222,8 +222,8 @@ class Engine:
             yield
 
     def _suggest(self, colour: str) -> str:
-        player = player_of(colour)
-        return self._table.vertex(self._search.choose(self._table.position(player), self._analyst.limits))
+        state = self._table.position_to_search(player_of(colour))
+        return self._table.vertex(self._search.choose(state, self._analyst.limits))
 
     def _genmove(self, colour: str, cleans_up: bool) -> str:
         """The network counts every stone as alive, so by itself it takes the dead ones off before it passes."""
@@ -234,7 +234,7 @@ class Engine:
 
     def _genmove_analyze(self, like_katago: bool, *arguments: str) -> Iterator[str]:
         request = read_request(self._table, arguments)
-        self._search.look_at(self._table.position(request.player), request.allowed)
+        self._search.look_at(self._table.position_to_search(request.player), request.allowed)
         lines = self._take_turn(request, like_katago, cleans_up=False)
         return (line if line.startswith("info") else f"play {line}" for line in lines)
 
@@ -243,7 +243,8 @@ class Engine:
         table, player, start = self._table, request.player, time.monotonic()
         limits = self._limits(player)
         is_over = not cleans_up and self._may_pass_too(player, limits)
-        self._search.look_at(table.position(player), request.allowed)
+        state = table.position(player) if cleans_up else table.position_to_search(player)
+        self._search.look_at(state, request.allowed)
         limits = limits._replace(seconds=limits.seconds - (time.monotonic() - start))
         yield from self._searching(request, like_katago, self._until_decided(Limits(0) if is_over else limits))
         if like_katago is not None:

@@ -92,13 +92,11 @@ def review_game(analyst: Analyst, record: GameRecord, track: Callable[[Sequence[
     counting = rule_set(record.text("RU")) or (JAPANESE if record.komi in TERRITORY_KOMIS else CHINESE)
     table = analyst.new_table(record.size, record.komi, counting)
     positions: list[tuple[np.ndarray, Move | None]] = [
-        (table.position(move.player), move) for move in record.replay(table)
+        (table.position_to_search(move.player), move) for move in record.replay(table)
     ]
-    positions.append((table.position(table.turn), None))
+    positions.append((table.position_to_search(table.turn), None))
     turns = []
     for state, move in track(positions):
-        if state[rules.PASSES] and counting.removes_dead_stones:  # Or one more pass would count them as alive.
-            rules.set_stones(table.board, state, rules.stones(table.board, state).copy())
         player, analysis = int(state[rules.TURN]), search.analyse(state, analyst.limits)
         ownership = (1 - 2 * player) * search.ownership() if search.knows_ownership else None
         turns.append(Turn(rules.stones(table.board, state), player, move, analysis, ownership))

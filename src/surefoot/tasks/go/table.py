@@ -103,6 +103,13 @@ class Table:
         state[rules.MOVES] = min(state[rules.MOVES], self.board.max_moves // 2)
         return state
 
+    def position_to_search(self, player: int) -> np.ndarray:
+        """Where dead stones are removed, a last pass is forgotten. To a search, one more would count them as alive."""
+        state = self.position(player)
+        if self.rules.removes_dead_stones:
+            state[rules.PASSES] = 0
+        return state
+
     def play(self, player: int, action: int) -> None:
         """Raises IllegalMove. Of repetitions only ko is refused, because rule sets differ about the longer ones."""
         state = self.position(player)
