@@ -53,7 +53,11 @@ def test_a_file_as_people_save_it_gives_the_same_moves(data, tmp_path):
         ("本因坊秀策の十", "cp932", ""),
         ("本因坊秀策の十", "cp932", "UTF-8"),
         ("聂卫平", "gbk", "gb2312"),
+        ("柯洁 古力 黑棋好", "gbk", ""),
+        ("孔杰", "gbk", ""),
         ("이창호", "cp949", "EUC-KR"),
+        ("이창호", "cp949", ""),
+        ("Александр Динерштейн", "cp1251", ""),
         ("許功", "big5", "Big5"),
         ("José", "latin-1", ""),
         ("柯洁", "utf-8", "ISO-8859-1"),
@@ -67,7 +71,19 @@ def test_old_encodings_lose_no_move_and_no_name(name, encoding, label, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("text", "komi"), [("", 0), ("KM[]", 0), ("KM[6,5]", 6.5), ("KM[375]", 7.5), ("KM[650]", 6.5), ("KM[2.75]", 5.5)]
+    ("text", "komi"),
+    [
+        ("", 0),
+        ("KM[]", 0),
+        ("KM[6,5]", 6.5),
+        ("KM[375]", 7.5),
+        ("KM[650]", 6.5),
+        ("KM[2.75]", 5.5),
+        ("KM[6.75]", 6.5),
+        ("KM[.5]", 0.5),
+        ("KM[6目半]", 6.5),
+        ("KM[5 1/2]", 5.5),
+    ],
 )
 def test_komi_as_servers_write_it_and_a_board_of_19_by_default(text, komi, tmp_path):
     found = record(tmp_path, f"(;{text};B[tt];W[])")

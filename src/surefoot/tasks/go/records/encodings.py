@@ -14,6 +14,14 @@ from surefoot.errors import import_extra
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "iso8859-1": "cp1252"}
 """Files that declare the first often hold characters of the second."""
 _USUAL = ["cp1252", "gb18030", "cp932", "cp949", "big5", "euc_jp", "cp1251"]
+_FAMILIAR = frozenset(
+    "黑黒白棋碁围圍囲局手目子胜勝负負败敗段级級初一二三四五六七八九十中盘盤贴貼先赛賽杯战戰戦第届期名人本因坊"
+    "的是不了在有这這好大上下王李张張刘劉陈陳杨楊黄周吴吳赵趙林朴金马馬常古江胡孙朱高山井田村小藤木"
+    "흑백바둑기전국수집승패단급초불계반덤배회제선결의는은을를에가다고하한로"
+    "김이박최정강조윤장임신서오유안송홍원창호세진훈현영민지상재성준철동우희"
+)
+"""Characters of common names and of talk about Go. A few words are too little for a general guess."""
+_LEAST_FAMILIAR = 0.25
 
 
 def parse(data: bytes) -> list[Any]:
@@ -47,7 +55,17 @@ def _likeliest_first(data: bytes) -> list[str]:
     guesses = import_extra("charset_normalizer", "go").from_bytes(words, cp_isolation=_USUAL)
     # In Chinese, Japanese and Korean, bytes above 127 come in runs. In Western names they stand alone.
     western = [] if re.search(rb"[\x80-\xff].?[\x80-\xff].?[\x80-\xff]", words) else ["cp1252"]
-    return list(dict.fromkeys([*western, *(guess.encoding for guess in guesses), *_USUAL]))
+    # GB 2312 puts its punctuation and its common characters in these rows.
+    chinese = ["gb18030"] if re.sub(rb"[\xa1-\xd7][\xa1-\xfe]", b"", words).isascii() else []
+    ranked = dict.fromkeys([*chinese, *(guess.encoding for guess in guesses), *_USUAL])
+    return [*western, *sorted(ranked, key=lambda encoding: -_familiarity(words[:10_000].decode(encoding, "replace")))]
+
+
+def _familiarity(text: str) -> float:
+    """The share of familiar characters, or 0 if chance could explain it."""
+    hits = [character in _FAMILIAR for character in text if not character.isascii()]
+    share = sum(hits) / max(1, len(hits))
+    return share if share >= _LEAST_FAMILIAR else 0.0
 
 
 def _properties(trees: list[Any]) -> int:

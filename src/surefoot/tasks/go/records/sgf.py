@@ -14,6 +14,9 @@ from surefoot.tasks.go.rules import MAX_SIZE, MIN_SIZE
 from surefoot.tasks.go.table import COLOURS, IllegalMove, Table, usable_komi
 
 MAX_FILE_BYTES, MAX_NODES = 2**28, 5000
+_KOMI = re.compile(r"(?P<number>[-+]?(\d{1,4}([.,]\d+)?|[.,]\d+))(?P<half>\s*(目半|집\s*반|½|1/2))?")
+_KOMIS_IN_STONES = (2.25, 2.75, 3.25, 3.75)
+"""Chinese records count in stones, each of which is two points."""
 
 
 class Unusable(Exception):
@@ -43,14 +46,18 @@ class GameRecord:
         return simple(root.get_raw(name)).decode(errors="replace").strip() if root.has_property(name) else ""
 
     @property
+    def has_komi(self) -> bool:
+        return bool(_KOMI.match(self.text("KM")))
+
+    @property
     def komi(self) -> float:
         """In points, and 0 if the file gives none."""
-        if not (found := re.match(r"[-+]?\d{1,4}([.,]\d+)?", self.text("KM"))):
+        if not (found := _KOMI.match(self.text("KM"))):
             return 0.0
-        komi = float(found[0].replace(",", "."))
+        komi = float(found["number"].replace(",", ".")) + bool(found["half"]) / 2
         if abs(komi) >= 200 and komi % 25 == 0:  # The Fox server writes hundredths.
             komi /= 100
-        if komi % 0.5 == 0.25:  # Chinese records count in stones, each of which is two points.
+        if abs(komi) in _KOMIS_IN_STONES:
             komi *= 2
         try:
             return usable_komi(komi)
