@@ -261,3 +261,12 @@ def test_a_pass_wins_at_once_only_where_every_stone_counts_as_alive(command):
     for rules, passes in (("tromp-taylor", True), ("chinese", False)):
         commands = f"kgs-rules {rules}\nplay b C3\nplay w A1\nplay b pass\n{command} w\n"
         assert talk(commands, analyst(simulations=200))[-1].endswith("pass") == passes
+
+
+@pytest.mark.parametrize("rules", ["tromp-taylor", "chinese", "japanese", "aga", "new_zealand"])
+def test_a_game_that_it_prints_is_loaded_with_its_rules_and_turn(rules, tmp_path):
+    (tmp_path / "a.sgf").write_text("(;SZ[5]AB[bb][dd]PL[B])")
+    *_, given, printed = talk(f"loadsgf {tmp_path}/a.sgf\nkgs-rules {rules}\nkata-get-rules\nprintsgf\n")
+    (tmp_path / "b.sgf").write_text(printed[2:])
+    assert "HA[2]" in printed
+    assert talk(f"kgs-rules korean\nloadsgf {tmp_path}/b.sgf\nkata-get-rules\n")[1:] == ["= black", given]

@@ -77,3 +77,9 @@ def test_one_more_pass_counts_dead_stones_as_alive_only_under_tromp_taylor(rules
     only = [{"player": "W", "moves": ["pass"]}]
     (reply,) = ask(KATRAIN | {"rules": rules, "moves": [["B", "pass"]], "allowMoves": only})
     assert (reply["moveInfos"][0]["pv"] == ["pass"]) == is_over
+
+
+def test_a_query_can_change_whites_points_for_a_handicap():
+    query = KATRAIN | {"rules": "chinese", "initialStones": [["B", "B2"], ["B", "D4"]], "moves": [["W", "C3"]]}
+    paid, unpaid = (ask(query | {"maxVisits": 1} | bonus)[0] for bonus in ({}, {"whiteHandicapBonus": "0"}))
+    assert unpaid["rootInfo"]["scoreLead"] - paid["rootInfo"]["scoreLead"] == pytest.approx(2)

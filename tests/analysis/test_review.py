@@ -91,3 +91,9 @@ def test_bad_input_is_refused_and_nothing_is_written(text, output, message, file
     with pytest.raises(surefoot.UsageError, match=message):
         surefoot.review(run, file, tmp_path / output)
     assert (file.read_text(), len(list(tmp_path.iterdir()))) == (text, 2)
+
+
+@pytest.mark.parametrize("game", ["HA[3];B[bb];B[dd];B[bd]", ";B[cc];AW[aa:ea]"], ids=["handicap", "setup"])
+def test_nobody_is_blamed_for_stones_that_are_set_up(game, file):
+    file.write_text(f"(;SZ[5]RU[Chinese]{game})")
+    assert review_game(analyst(greedy, simulations=8), read_game(file)).mistakes(5) == []

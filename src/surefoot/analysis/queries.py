@@ -21,7 +21,7 @@ from surefoot.errors import SurefootError
 from surefoot.search.analysis import Candidate
 from surefoot.search.one_game import Limits, OneGameSearch
 from surefoot.tasks.go.records.sgf import MAX_NODES
-from surefoot.tasks.go.rule_sets import rule_set
+from surefoot.tasks.go.rule_sets import FREE_STONES, rule_set
 from surefoot.tasks.go.rules import MAX_KOMI, MAX_SIZE, MIN_SIZE
 from surefoot.tasks.go.table import COLOURS, IllegalMove, Table, usable_komi
 
@@ -55,6 +55,7 @@ class Query(_Fields):
     initial_player: Colour | None = None
     rules: str | dict[str, Any] = "tromp-taylor"
     komi: float | None = Field(None, ge=-MAX_KOMI, le=MAX_KOMI)
+    white_handicap_bonus: Literal["0", "N", "N-1"] | None = None
     analyze_turns: list[int] | None = None
     max_visits: int | None = Field(None, ge=1)
     include_ownership: bool = False
@@ -95,6 +96,8 @@ def _set_up(query: Query, analyst: Analyst) -> Table:
         raise ValueError("The board must be square")
     if not (rules := rule_set(str(query.rules))):
         raise ValueError(f"Unknown rules: {query.rules}")
+    if query.white_handicap_bonus and not rules.by_territory:
+        rules = rules._replace(free_stones=FREE_STONES[query.white_handicap_bonus])
     komi = usable_komi(query.komi) if query.komi is not None else 6.5 if rules.by_territory else 7.5
     table = analyst.new_table(query.board_x_size, komi, rules)
     stones = [[table.action(at) for colour, at in query.initial_stones if _player(colour) == each] for each in (0, 1)]

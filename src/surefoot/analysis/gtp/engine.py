@@ -21,7 +21,7 @@ from surefoot.errors import UsageError
 from surefoot.search.analysis import Candidate
 from surefoot.search.one_game import Limits
 from surefoot.tasks.go.records.sgf import blaming, read_game
-from surefoot.tasks.go.rule_sets import rule_set
+from surefoot.tasks.go.rule_sets import FREE_STONES, rule_set
 from surefoot.tasks.go.rules import MAX_SIZE, MIN_SIZE
 from surefoot.tasks.go.table import Table, result_text, usable_komi
 
@@ -151,7 +151,8 @@ class Engine:
             record = read_game(path, 1)
             with blaming(path):
                 table = self._new_table(record.size)
-                table.komi = record.komi if record.text("KM") else table.komi
+                table.komi = record.komi if record.has_komi else table.komi
+                table.rules = rule_set(record.text("RU")) or table.rules
                 for number, move in enumerate(record.replay(table), 1):
                     if number == stop:
                         table.turn = move.player
@@ -184,7 +185,7 @@ class Engine:
     def _get_rules(self) -> str:
         chosen = self._table.rules
         rules = {"ko": "POSITIONAL", "scoring": "TERRITORY" if chosen.by_territory else "AREA", "tax": "NONE"}
-        bonus = {None: "0", 0: "N", 1: "N-1"}[chosen.free_stones]
+        bonus = next(name for name, free_stones in FREE_STONES.items() if free_stones == chosen.free_stones)
         flags = {"suicide": False, "hasButton": False, "friendlyPassOk": chosen.removes_dead_stones}
         return json.dumps(rules | flags | {"whiteHandicapBonus": bonus}, separators=(",", ":"))
 

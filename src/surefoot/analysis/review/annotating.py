@@ -25,7 +25,8 @@ def annotated(review: Review, mistakes: list[Mistake]) -> bytes:
     """Comments and variations that were there stay. It changes the review's record."""
     by_number, vertex = {mistake.number: mistake for mistake in mistakes}, review.table.vertex
     worst = ", ".join(str(mistake.number) for mistake in mistakes)
-    summary = f"The largest mistakes are moves {worst}." if mistakes else "No move was a clear mistake."
+    subject = "mistakes are moves" if len(mistakes) > 1 else "mistake is move"
+    summary = f"The largest {subject} {worst}." if mistakes else "No move was a clear mistake."
     review.record.sgf.get_root().add_comment_text(" ".join(["Reviewed by surefoot.", summary, *review.notes]))
     for number, (before, after) in enumerate(zip(review.turns, review.turns[1:], strict=False), 1):
         assert before.move is not None

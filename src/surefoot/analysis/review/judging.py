@@ -62,12 +62,18 @@ class Review:
     turns: list[Turn]
     knows_margin: bool
     notes: list[str]
+    unjudged: set[int]
+    """Numbers of moves."""
 
     def loss(self, number: int) -> Mistake:
-        """What a move cost its player. The search's own choice costs nothing, whatever the next search thinks."""
+        """What a move cost its player. The search's own choice costs nothing, whatever the next search thinks.
+
+        Nor does a handicap stone that is written as a move, or a move after which the record changes the board.
+        """
         before, after = self.turns[number - 1 : number + 1]
         assert before.move is not None
-        side = 0 if before.move.action == before.analysis.best.action else 1 - 2 * before.player
+        is_free = before.move.action == before.analysis.best.action or number in self.unjudged
+        side = 0 if is_free else 1 - 2 * before.player
         chance, points = before.black_wins - after.black_wins, before.black_lead - after.black_lead
         return Mistake(number, max(0.0, side * chance), max(0.0, side * points))
 
@@ -82,8 +88,18 @@ class Review:
 
 
 def _notes(record: GameRecord, analyst: Analyst) -> list[str]:
-    missing = "" if record.text("KM") else "The file gives no komi, so it is taken to be 0."
+    missing = "" if record.has_komi else "The file gives no komi, so it is taken to be 0."
     return [note for note in (missing, analyst.caveat(record.komi)) if note]
+
+
+def _unjudged(record: GameRecord) -> set[int]:
+    numbers, colours = set(), ""
+    for node in record.sgf.get_main_sequence():
+        if node.has_setup_stones():
+            numbers.add(len(colours))
+        colours += node.get_move()[0] or ""
+    opening = len(colours) - len(colours.lstrip("b"))
+    return numbers | set(range(1, opening + 1) if opening > 1 else ())
 
 
 def review_game(analyst: Analyst, record: GameRecord, track: Callable[[Sequence[Any]], Iterable[Any]] = iter) -> Review:
@@ -100,4 +116,4 @@ def review_game(analyst: Analyst, record: GameRecord, track: Callable[[Sequence[
         player, analysis = int(state[rules.TURN]), search.analyse(state, analyst.limits)
         ownership = (1 - 2 * player) * search.ownership() if search.knows_ownership else None
         turns.append(Turn(rules.stones(table.board, state), player, move, analysis, ownership))
-    return Review(record, table, turns, search.knows_margin, _notes(record, analyst))
+    return Review(record, table, turns, search.knows_margin, _notes(record, analyst), _unjudged(record))

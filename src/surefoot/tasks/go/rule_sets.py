@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 class RuleSet(NamedTuple):
     name: str
+    """As SGF's `RU`."""
     free_stones: int | None
     """White gets a point for each handicap stone but so many, or none at all."""
     by_territory: bool = False
@@ -21,9 +22,9 @@ class RuleSet(NamedTuple):
         return paid + self.by_territory / 2
 
 
-TROMP_TAYLOR = RuleSet("tromp-taylor", None, removes_dead_stones=False)
-CHINESE, JAPANESE = RuleSet("chinese", 0), RuleSet("japanese", 1, by_territory=True)
-AGA, NEW_ZEALAND = RuleSet("aga", 1), RuleSet("new-zealand", None)
+TROMP_TAYLOR = RuleSet("Tromp-Taylor", None, removes_dead_stones=False)
+CHINESE, JAPANESE = RuleSet("Chinese", 0), RuleSet("Japanese", 1, by_territory=True)
+AGA, NEW_ZEALAND = RuleSet("AGA", 1), RuleSet("NZ", None)
 _BY_PREFIX = {
     TROMP_TAYLOR: ("tromp", "tt"),
     CHINESE: ("chin", "cn", "ing", "goe"),
@@ -31,6 +32,8 @@ _BY_PREFIX = {
     AGA: ("aga", "bga", "french"),
     NEW_ZEALAND: ("new", "nz"),
 }
+FREE_STONES = {"0": None, "N": 0, "N-1": 1}
+"""By KataGo's `whiteHandicapBonus`."""
 
 
 def rule_set(text: str) -> RuleSet | None:
@@ -40,5 +43,7 @@ def rule_set(text: str) -> RuleSet | None:
         return JAPANESE
     if re.search("scor(e|ing)area", text):
         bonus = re.search("(?:whb|handicapbonus)n(1?)", text)
-        return RuleSet("area", len(bonus[1]) if bonus else None, removes_dead_stones="passokfalse" not in text)
+        alike = (AGA if bonus[1] else CHINESE) if bonus else NEW_ZEALAND
+        strict = TROMP_TAYLOR._replace(free_stones=alike.free_stones)
+        return strict if "passokfalse" in text else alike
     return next((rules for rules, prefixes in _BY_PREFIX.items() if text.startswith(prefixes)), None)

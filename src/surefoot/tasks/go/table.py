@@ -157,13 +157,14 @@ class Table:
     def sgf(self, **properties: Any) -> bytes:
         """The record, with those properties at its root."""
         record = import_extra("sgfmill.sgf", "go").Sgf_game(self.size)
-        for name, value in {
-            "KM": self.komi,
-            "RU": "Japanese" if self.rules.by_territory else "Chinese",
-            **properties,
-        }.items():
-            record.get_root().set(name, value)
         first = rules.stones(self.board, self._states[0])
+        known: dict[str, Any] = {"KM": self.komi, "RU": self.rules.name}
+        if self.handicap:
+            known["HA"] = self.handicap
+        if first.any() and not self.moves:
+            known["PL"] = COLOURS[self.turn]
+        for name, value in (known | properties).items():
+            record.get_root().set(name, value)
         record.get_root().set_setup_stones(
             *({*map(tuple, np.argwhere(first == each))} for each in (rules.BLACK, rules.WHITE))
         )
