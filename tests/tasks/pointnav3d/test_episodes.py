@@ -150,3 +150,22 @@ def test_gymnasium_gets_habitats_observation_and_a_blind_agent_no_depth():
 def test_options_that_contradict_each_other_are_refused(options, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         surefoot.train("pointnav3d", tmp_path, env=options)
+
+
+def test_meshes_of_one_name_are_told_apart_by_their_folders(command, tmp_path):
+    for room, shift in (("room_0", 0), ("room_1", 40)):
+        (tmp_path / "replica" / room / "habitat").mkdir(parents=True)
+        write_glb(tmp_path / "replica" / room / "habitat" / "mesh.glb", triangles(house()) + shift)
+    settings = "env.scenes=replica", "env.cell_size=0.1", "env.field_megabytes=1"
+    command("episodes", "--preset", "pointnav3d", "-o", "split/val.json.gz", "--split", "--episodes", 12, *settings)
+    env = make(episodes=tmp_path / "split", scenes=tmp_path / "replica", cell_size=0.1)
+    assert env.left_out == []
+    assert sorted(env.scene_ids) == ["room_0/habitat/mesh.glb", "room_1/habitat/mesh.glb"]
+    with pytest.raises(UsageError, match=r"room_0.* and room_1.* would both be played on"):
+        make(episodes=tmp_path / "split", scenes=tmp_path / "replica" / "room_0")
+
+
+def test_one_scene_may_be_named_in_several_ways(tmp_path):
+    names = "house.glb", "gibson/house.glb", "data/gibson/house.glb", "/mnt/gibson/house.glb"
+    env = in_building(tmp_path, house(), *(GOOD | {"scene_id": name} for name in names))
+    assert (len(env.ids), env.scene_ids) == (4, ["house.glb"])

@@ -57,7 +57,7 @@ class Navigation(CompiledEnv):
 
         `terrain` is an array that changes whenever the maps do.
         """
-        self.is_generated = world.is_generated
+        self.is_generated, self.scene_ids = world.is_generated, world.scene_ids
         self.left_out = world.left_out
         """A line for each map of a folder, and each episode of a file, that is not played, with the reason."""
         # Shuffled, so that the first few episodes of an evaluation are a fair sample of all.

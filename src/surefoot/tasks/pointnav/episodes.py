@@ -1,5 +1,6 @@
 """Episodes: drawn as Habitat draws them, or listed in a file and checked against the map."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -115,14 +116,14 @@ def place(terrain: Terrain, listed: list[Listed]) -> tuple[np.ndarray, np.ndarra
 
 
 def find_scenes(scenes: set[str], files: list[Path], missing: Callable[[str], str], key: str) -> dict[str, Path]:
-    """The file of each scene: that with the same stem, and of several, the same folder and then the same suffix.
+    """The file of each scene: that with the same stem, and of several, the same folders and then the same suffix.
 
     `missing(stem)` says what a scene without one needs, and `key` is the setting that names the files.
     """
     by_stem: dict[str, list[Path]] = {}
     for file in files:
         by_stem.setdefault(file.stem, []).append(file)
-    found = {}
+    found, taken = {}, dict[Path, list[Path]]()
     for scene in sorted(scenes):
         named = Path(scene.replace("\\", "/"))
         alike = by_stem.get(named.stem) or by_stem.get(named.name, [])
@@ -131,12 +132,41 @@ def find_scenes(scenes: set[str], files: list[Path], missing: Callable[[str], st
                 f"The scene {scene} needs {missing(named.stem)}. "
                 f"Set {key} to the folder that holds it.{did_you_mean(named.stem, by_stem)}"
             )
-        alike = [file for file in alike if file.parent.name == named.parent.name] or alike
+        most = max(_shared_folders(named, file.absolute()) for file in alike)
+        alike = [file for file in alike if _shared_folders(named, file.absolute()) == most]
         alike = [file for file in alike if file.suffix.lower() == named.suffix.lower()] or alike
         if len(alike) > 1:
             raise UsageError(f"The scene {scene} could be {alike[0]} or {alike[1]}. Narrow {key}, or rename one.")
-        found[scene] = alike[0]
+        found[scene] = file = alike[0]
+        for other in taken.setdefault(file, []):
+            if _are_two_scenes(named, other, file.absolute()):
+                raise UsageError(
+                    f"The scenes {other} and {named} would both be played on {file}. "
+                    f"Set {key} to a folder that holds both, in folders of those names."
+                )
+        taken[file].append(named)
     return found
+
+
+def scene_id(file: Path, files: list[Path]) -> str:
+    """The name of `file`, with as many of its folders as `find_scenes` needs to tell it from the other `files`."""
+    namesakes = (other.absolute() for other in files if other.name == file.name and other != file)
+    folders = max((_shared_folders(file.absolute(), other) + 1 for other in namesakes), default=0)
+    return Path(*file.absolute().parts[-folders - 1 :]).as_posix()
+
+
+def _shared_folders(one: Path, other: Path) -> int:
+    """How many of the innermost folders of two files have the same names."""
+    pairs = zip(reversed(one.parent.parts), reversed(other.parent.parts), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _are_two_scenes(one: Path, other: Path, file: Path) -> bool:
+    """Whether two names that lead to `file` differ by more than where their dataset was kept."""
+    shared = _shared_folders(one, other)
+    if shared == min(len(one.parent.parts), len(other.parent.parts)):
+        return False
+    return not shared or _shared_folders(one, file) != _shared_folders(other, file)
 
 
 class Problem(NamedTuple):

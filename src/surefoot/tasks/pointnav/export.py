@@ -31,11 +31,12 @@ def write(env: Navigation, path: Path, count: int | None = None, *, split: bool 
     lengths = [env.shortest(index) for index in range(count)]
     if math.inf in lengths:
         raise UsageError(f"Episode {episodes[lengths.index(math.inf)].id} has no path. Set env.check_episodes=true.")
+    terrains, scene_ids = env.setting[:count, MAP], dict(enumerate(env.scene_ids))
     try:
         if env.is_generated:
-            terrains = env.setting[:count, MAP]
-            files = {index: env.write_generated(index, path.parent).relative_to(path.parent) for index in set(terrains)}
-            episodes = [one._replace(scene=files[at].as_posix()) for one, at in zip(episodes, terrains, strict=True)]
+            for index in set(terrains):
+                scene_ids[index] = env.write_generated(index, path.parent).relative_to(path.parent).as_posix()
+        episodes = [one._replace(scene=scene_ids[at]) for one, at in zip(episodes, terrains, strict=True)]
         habitat.write_episodes(path, episodes, lengths, split=split)
     except OSError as error:
         raise StorageError(f"Cannot write {path}: {error}") from None

@@ -45,11 +45,13 @@ class _Episode(_Record):
 
 
 def main_file(path: Path) -> Path:
-    """`path`, or for the folder of a split, the file in it that is named after it."""
+    """`path`, or for the folder of a split, the file in it that is named after it, or else its only .json.gz."""
     if not path.is_dir():
         return path
-    named = (path / (path.resolve().name + suffix) for suffix in SUFFIXES)
-    return next((file for file in named if file.exists()), path / f"{path.resolve().name}.json.gz")
+    named = [path / (path.resolve().name + suffix) for suffix in SUFFIXES]
+    packed = list(path.glob("*.json.gz"))
+    usual = packed[0] if len(packed) == 1 and path.resolve().name != "content" else named[-1]
+    return next((file for file in named if file.exists()), usual)
 
 
 def read_episodes(path: Path) -> list[Listed]:

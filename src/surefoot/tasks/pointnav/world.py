@@ -47,6 +47,8 @@ class World(ABC, Generic[T]):
         self.terrains: list[T] = []
         self.episodes: list[Episodes] = []
         """One for each terrain."""
+        self.scene_ids: list[str] = []
+        """What an episode file calls each terrain, unless they are generated."""
         self.left_out: list[str] = []
         self.is_generated = not (files or options.episodes)
         self._terrain_bytes = 0
@@ -108,6 +110,7 @@ class World(ABC, Generic[T]):
                 self.left_out.append(f"{self.noun} {os.path.relpath(file, path)} is left out: {_on_one_line(error)}")
             else:
                 self._add(terrain)
+                self.scene_ids.append(episodes.scene_id(file, files))
         if not self.terrains:
             summary = f"None of the {len(files)} {self.noun}s in {path} can be played."
             raise UsageError("\n  ".join([summary, *self.left_out[:10]]))
@@ -172,9 +175,10 @@ class World(ABC, Generic[T]):
     def _take_listed(self, listed: list[Listed], file: Path, maps: Path) -> None:
         if not listed:
             raise UsageError(f"{file} lists no episodes.")
+        found = self._find(maps)
         files = episodes.find_scenes(
             {episode.scene for episode in listed},
-            self._find(maps),
+            found,
             lambda stem: f"{self._missing(stem)}, and {maps} has none",
             f"env.{self.noun}s",
         )
@@ -190,6 +194,7 @@ class World(ABC, Generic[T]):
                 self.left_out += [f"episode {episode.id} on {map_file.name}: {_on_one_line(error)}" for episode in some]
                 continue
             self.episodes.append(self._playable(self._add(terrain), some))
+            self.scene_ids.append(episodes.scene_id(map_file, found))
         self._fit_fields()
         fields = self._measure([some.goals for some in self.episodes]) if self.terrains else []
         if limit := self.options.max_distance:
