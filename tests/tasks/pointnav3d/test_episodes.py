@@ -10,6 +10,7 @@ from surefoot.errors import UsageError
 from surefoot.tasks.pointnav.agent import FORWARD
 from tests.tasks.pointnav.worlds import step
 from tests.tasks.pointnav3d.buildings import (
+    box,
     episode,
     follow,
     house,
@@ -169,3 +170,16 @@ def test_one_scene_may_be_named_in_several_ways(tmp_path):
     names = "house.glb", "gibson/house.glb", "data/gibson/house.glb", "/mnt/gibson/house.glb"
     env = in_building(tmp_path, house(), *(GOOD | {"scene_id": name} for name in names))
     assert (len(env.ids), env.scene_ids) == (4, ["house.glb"])
+
+
+def test_a_point_goes_to_a_roof_or_a_table_only_if_it_lies_on_it(tmp_path, caplog):
+    roof, table = box((-0.2, 12.2), (-0.2, 6.2), (2.6, 2.7)), box((5, 8), (1, 4), (0.7, 0.75))
+    building = house(roof, table)
+    on_top = in_building(tmp_path, building, episode("on top", (1, 1, 2.8), (6, 1, 2.8)))
+    assert on_top.listed(0).heights == pytest.approx((2.7, 2.7), abs=0.02)
+    assert "are moved" not in caplog.text
+    for start, goal in [((1, 1, 1.5), (6, 5, 1.5)), ((1, 1, 0), (6.5, 2.5, 0))]:
+        assert in_building(tmp_path, building, episode("a", start, goal)).listed(0).heights == pytest.approx(
+            (0, 0), abs=0.02
+        )
+    assert "house.glb: 2 of 2 starts and goals are moved by over 0.5 m, and up to 1.5 m" in caplog.text

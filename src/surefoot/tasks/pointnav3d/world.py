@@ -20,6 +20,8 @@ from surefoot.tasks.pointnav3d.scenes.scene import Scene
 
 ONE_FLOOR = 0.5
 """Metres. As in Habitat, a drawn start is no further above or below its goal."""
+FAR_MOVE = 0.5
+"""Metres. A file made for the mesh, as it is read here, has its points nearer than this to the walkable area."""
 MAX_SCENE_BYTES = 4e9
 GOAL_NODE, START_NODE = 2, 3
 """The columns of `Episodes.goals` and `Episodes.start`."""
@@ -84,7 +86,9 @@ class MeshWorld(World[Scene]):
 
     def _place(self, terrain: Scene, listed: list[Listed]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         given = np.array([[(*one.start, one.heights[0]), (*one.goal, one.heights[1])] for one in listed])
-        points, nodes, is_near = terrain.snap(given.reshape(-1, 3) - terrain.origin)
+        given = given.reshape(-1, 3) - terrain.origin
+        points, nodes, is_near = terrain.snap(given)
+        _tell_of_moves(terrain, (np.column_stack([points, terrain.ground.height[nodes]]) - given)[is_near])
         (start, goal), (start_node, goal_node) = (points[::2], points[1::2]), (nodes[::2], nodes[1::2])
         island, far = terrain.ground.island, "more than 2 m beside, or 4 m above or below, where the agent can walk"
         faults = {
@@ -113,3 +117,14 @@ class MeshWorld(World[Scene]):
 
     def _start_nodes(self, terrain: Scene, some: Episodes) -> np.ndarray:
         return some.start[:, START_NODE].astype(int)
+
+
+def _tell_of_moves(scene: Scene, moves: np.ndarray) -> None:
+    """`moves` [P, 3] brought the starts and goals of a file onto the walkable area."""
+    lengths = np.linalg.norm(moves, axis=1)
+    if far := int((lengths > FAR_MOVE).sum()):
+        message = (
+            "%s: %d of %d starts and goals are moved by over %.1f m, and up to %.1f m, to where the agent can walk. "
+            "If the episodes were made for this mesh, check env.up and env.units."
+        )
+        logging.getLogger("surefoot").warning(message, scene.name, far, len(lengths), FAR_MOVE, lengths.max())

@@ -12,6 +12,8 @@ from surefoot.tasks.pointnav3d.scenes.tree import Tree
 
 SNAP = np.array([2.0, 2.0, 4.0])
 """How far Habitat moves a point along each axis to bring it onto the walkable area."""
+ON_TOP = 0.3
+"""Metres. A point further than this from a roof or a table top was not meant to be on it."""
 INSIDE = 0.499
 """In cells from a node. A point this far out still lies in the node's own cell, whatever its rounding."""
 
@@ -62,7 +64,12 @@ class Scene:
         """For `points` [P, 3]: the nearest place to stand [P, 2], its node [P], and whether it is near enough [P]."""
         places = np.column_stack([self.position(np.arange(len(self))), self.ground.height])
         points = points.clip(-1e9, 1e9)  # The square of a distance must be finite.
-        nodes = KDTree(places, balanced_tree=False, compact_nodes=False).query(points)[1]
+        gaps, nodes = _nearest(places, points)
+        strays = np.flatnonzero((gaps > ON_TOP) & ~self.ground.is_floor[self.ground.island[nodes]])
+        if len(strays) and len(floor := self.floor_nodes()):
+            on_floor = floor[_nearest(places[floor], points[strays])[1]]
+            is_near = (np.abs(points[strays] - places[on_floor]) <= SNAP).all(axis=1)
+            nodes[strays[is_near]] = on_floor[is_near]
         offsets, half = points - places[nodes], INSIDE * self.cell_size
         return places[nodes, :2] + offsets[:, :2].clip(-half, half), nodes, (np.abs(offsets) <= SNAP).all(axis=1)
 
@@ -72,3 +79,8 @@ class Scene:
         sources = sources[sources != NONE]
         start = np.hypot(*(self.position(sources) - goal[:2]).T) / self.cell_size
         return ground.distances(self.ground.links, sources, start) * self.cell_size
+
+
+def _nearest(places: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the `points`, the distance to the nearest of the `places`, and its index."""
+    return KDTree(places, balanced_tree=False, compact_nodes=False).query(points)
