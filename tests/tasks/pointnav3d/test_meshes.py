@@ -135,6 +135,19 @@ def test_a_tall_house_and_bare_walls_are_stood_up_right(name, turn, tmp_path):
     assert bare.tree.triangles[..., 2].max() == pytest.approx(2.6)
 
 
+@pytest.mark.parametrize("turn", [np.asarray, y_up])
+@pytest.mark.parametrize(("name", "write"), [("a.glb", write_glb), ("a.obj", write_obj)])
+@pytest.mark.parametrize(("width", "height"), [(2, 3), (1.2, 2.5), (6, 2)])
+def test_a_corridor_and_a_cellar_are_not_laid_on_their_sides(width, height, name, write, turn, tmp_path):
+    scene = opened(write(tmp_path / name, turn(triangles(box((0, 12), (0, width), (0, height))))), cell_size=0.1)
+    assert scene.tree.triangles[..., 2].max() == pytest.approx(height)
+
+
+def test_an_up_axis_that_is_in_doubt_is_named(tmp_path):
+    (note,) = opened(write_obj(tmp_path / "a.obj", box((0, 9), (0, 3.3), (0, 3))), cell_size=0.1).notes
+    assert "set env.up=z" in note
+
+
 @pytest.mark.parametrize(("name", "write"), [("a.obj", write_obj), ("a.ply", write_ply), ("a.dae", write_dae)])
 def test_a_doorway_in_a_polygon_stays_open(name, write, tmp_path):
     outline = [(0, 0), (2, 0), (2, 2), (3, 2), (3, 0), (6, 0), (6, 2.6), (0, 2.6)]
@@ -310,7 +323,7 @@ def test_the_cache_follows_the_content_the_config_and_the_settings(tmp_path, own
     [
         lambda data: data[:100],
         lambda data: data[:-9] + b"\x7f" * 9,
-        lambda data: data.replace(b'"format": "1"', b'"format": "9"'),
+        lambda data: data.replace(b'"format": "%d"' % cache.FORMAT, b'"format": "9"'),
     ],
 )
 def test_a_damaged_cache_is_made_again(damage, tmp_path, own_cache):

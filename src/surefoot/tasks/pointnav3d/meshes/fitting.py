@@ -24,6 +24,8 @@ MARGIN = 2.0
 MIN_FLOOR_COVER = 0.03
 """The share of a scene's outline that its floors must cover. A model of bare walls has a few ledges too."""
 CLEARLY_MORE = 1.25
+MIN_STOREY, MAX_STOREY = 2.2, 4.0
+"""Metres from the floor to the top of the roof, in a usual building of one storey."""
 AXES: dict[str, Direction] = {
     sign + name: tuple((np.eye(3)[axis] * int(sign + "1")).tolist())
     for axis, name in enumerate("xyz")
@@ -63,17 +65,39 @@ def fit(name: str, mesh: Mesh, config: StageConfig, options: PointNav3DOptions) 
         usual = mesh.up or ("z" if name.lower().endswith(".glb") else "y")
         other = "y" if usual == "z" else "z"
         chosen, rival = attempt(AXES[usual], config.front), attempt(AXES[other], config.front)
-        if rival.largest_floor > CLEARLY_MORE * chosen.largest_floor and _may_overrule(mesh.up, chosen, rival):
+        if _overrules(rival, chosen, mesh.up):
             chosen = rival
             notes.append(f"{other} is taken as up, as its floors lie that way. If they do not, set env.up={usual}.")
+        elif not (mesh.up or rival.refusal) and CLEARLY_MORE * rival.largest_floor > chosen.largest_floor:
+            notes.append(f"{usual} is taken as up, but its shape leaves that open. If it is wrong, set env.up={other}.")
     if chosen.refusal or chosen.scene is None:
         raise UsageError(chosen.refusal)
     return replace(chosen.scene, notes=(*notes, *chosen.scene.notes))
 
 
-def _may_overrule(stated: str | None, chosen: Attempt, rival: Attempt) -> bool:
+def _overrules(rival: Attempt, usual: Attempt, stated: str | None) -> bool:
     """A file's own word on its up axis stands unless the evidence against it is strong."""
-    return stated is None or rival.largest_floor > 2 * CLEARLY_MORE * chosen.largest_floor
+    if _is_corridor_on_its_side(rival, usual):
+        return False
+    if stated:
+        return rival.largest_floor > 2 * CLEARLY_MORE * usual.largest_floor
+    return _is_corridor_on_its_side(usual, rival) or rival.largest_floor > CLEARLY_MORE * usual.largest_floor
+
+
+def _is_corridor_on_its_side(lying: Attempt, upright: Attempt) -> bool:
+    """A corridor's wall is larger than its floor. But stood on that wall, it is too low for a storey."""
+    return _roof_height(lying) < MIN_STOREY <= _roof_height(upright) <= MAX_STOREY
+
+
+def _roof_height(attempt: Attempt) -> float:
+    """Above the floor. It is inf for a scene that is refused, or has no roof over most of its floor."""
+    if attempt.refusal or attempt.scene is None:
+        return np.inf
+    ground = attempt.scene.ground
+    sizes = np.bincount(ground.island)
+    floor, roof = np.argmax(sizes * ground.is_floor), np.argmax(sizes * ~ground.is_floor)
+    height = np.median(ground.height[ground.island == roof]) - np.median(ground.height[ground.island == floor])
+    return float(height) if height > 0 and 2 * sizes[roof] > sizes[floor] else np.inf
 
 
 def rotation(up: Direction, front: Direction | None = None) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from surefoot.errors import UsageError
 from surefoot.guard.files import read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever the same mesh and settings would give other arrays."""
 MAX_BYTES = 4_000_000_000
 SUFFIX = ".safetensors"
