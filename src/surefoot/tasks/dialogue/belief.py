@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable
 
 from surefoot.tasks.dialogue.acts import DOMAINS, DONT_CARE
-from surefoot.tasks.dialogue.database import Rows, Table, cab_for
+from surefoot.tasks.dialogue.database import NOT, OR, Rows, Table, cab_for, ruled_out
 from surefoot.tasks.dialogue.goals import Values
 
 
@@ -54,6 +54,9 @@ class Belief:
         return None if self.values.get(slot) == DONT_CARE else self.values.get(slot)
 
     def note(self, slot: str, value: str, in_words: bool) -> None:
+        if (unwanted := ruled_out(value)) and (before := self.value(slot)) and before not in unwanted:
+            # "Not the centre" takes back no wish for the north, and adds to what was ruled out before.
+            value = NOT + OR.join(dict.fromkeys(ruled_out(before) + unwanted)) if ruled_out(before) else before
         is_new = self.values.get(slot) != value
         self.values[slot] = value
         self.is_booked &= not (is_new and slot in self._slots.booking)
@@ -92,6 +95,7 @@ class Belief:
     def _relax(self, slots: list[str]) -> None:
         """Drop as few of them as will give a match, and the kind of place last. If none will do, drop all."""
         slots = sorted(slots, key=lambda slot: slot in ("Food", "Type"))
+        slots.sort(key=lambda slot: self.values[slot] != "hotel")  # People say "hotel" for any place to stay.
         for count in range(1, len(slots)):
             for some in itertools.combinations(slots, count):
                 if self.table.find({slot: value for slot, value in self.values.items() if slot not in some}):

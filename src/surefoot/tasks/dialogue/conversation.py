@@ -1,15 +1,31 @@
 """A trained policy, as a partner that a program talks to in dialogue acts, and a person in words."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from surefoot.errors import UsageError
-from surefoot.tasks.dialogue.acts import CHOICE, DOMAINS, GENERAL, NONE, NOT_BOOK, USER_ACTS, Act
+from surefoot.tasks.dialogue.acts import (
+    BIT,
+    BOOKED,
+    BOOKING,
+    CHOICE,
+    DOMAINS,
+    GENERAL,
+    NONE,
+    NOT_BOOK,
+    REFUSING,
+    SYSTEM_LABELS,
+    USER_ACTS,
+    Act,
+    Label,
+)
 from surefoot.tasks.dialogue.corpora.multiwoz import clean
 from surefoot.tasks.dialogue.database import Database
 from surefoot.tasks.dialogue.observation import columns
+from surefoot.tasks.dialogue.scripted import rule_policy
 from surefoot.tasks.dialogue.tracker import Tracker
 from surefoot.tasks.dialogue.words import cues, replies
 from surefoot.tasks.dialogue.words.text import split
@@ -21,6 +37,10 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 2000
 _WITHOUT_CONSTRAINT = {("Inform", domain, slot) for domain in DOMAINS for slot in (CHOICE, NOT_BOOK)}
 _KNOWN = {" ".join(act).casefold(): act for act in USER_ACTS | _WITHOUT_CONSTRAINT}
+_TRAIN_BOOKING = Label("OfferBook", "Train"), Label("OfferBooked", "Train", "Ref")
+_OTHER_BOOKING = Label("Inform", BOOKING), Label("Book", BOOKING, "Ref")
+"""The offer to book, and the booking."""
+_OFFERS_TO_BOOK = {offer[:3] for offer, _ in (_TRAIN_BOOKING, _OTHER_BOOKING)}
 _COURTESIES = {"greet": ("greet",), "thank": ("welcome", "reqmore"), "bye": ("bye",)}
 
 
@@ -41,6 +61,8 @@ class Conversation:
         self._policy: Callable[[np.ndarray], Any] = policy
         self._size: int = policy.observation_space.n
         self._tracker, self._reader = Tracker(database), reader
+        self._on_hold: set[str | None] = set()
+        """The domains in which the user has said not to book."""
         self.ignored: list[Act] = []
         """The acts of the last turn given to `respond` for which the system has no use."""
 
@@ -60,6 +82,7 @@ class Conversation:
         usable = [_usable(act) for act in given]
         self.ignored = [act for act, found in zip(given, usable, strict=True) if found is None]
         self._tracker.hear(filter(None, usable))
+        self._on_hold.clear()
         return self._decide()
 
     def say(self, text: str) -> Reply:
@@ -73,8 +96,34 @@ class Conversation:
             return Reply(replies.TOO_LONG, [], [])
         (reading,) = self._reader.read([Utterance(tuple(words), context=Context(tracker.domain, tracker.asked))])
         tracker.hear([*reading.acts, *cues.meaning(reading, words, tracker)], in_words=True)
+        self._mind_wish_to_book(cues.wish_to_book(words), reading.cue)
         heard, acts = list(tracker.heard[: len(reading.acts)]), self._decide()
         return Reply(replies.in_words(acts, tracker), acts, heard, reading.cue)
+
+    def _mind_wish_to_book(self, wish: bool | None, cue: str | None) -> None:
+        tracker = self._tracker
+        was_offered = any(act[:3] in _OFFERS_TO_BOOK for act in tracker.said)
+        if wish is False or (was_offered and cue == "decline"):
+            self._on_hold.add(tracker.domain)
+        elif wish or (was_offered and cue == "accept"):
+            self._on_hold.discard(tracker.domain)
+
+    def _within_bounds(self, bits: list[int]) -> list[int]:
+        """Whatever the policy picks, a person hears of no match or of an earlier booking, and can decline a new one."""
+        tracker, labels = self._tracker, [SYSTEM_LABELS[bit] for bit in bits]
+        belief = tracker.belief
+        if not (tracker.in_words and belief) or belief.domain == "Taxi":
+            return bits
+        if not belief.matches and all(label.intent not in ("Request", *REFUSING) for label in labels):
+            return rule_policy(tracker)
+        offered, booked = _TRAIN_BOOKING if belief.domain == "Train" else _OTHER_BOOKING
+        allowed = [label for label in labels if label.intent not in BOOKED]
+        if belief.is_booked and "Ref" in belief.wanted and allowed == labels:
+            answers = [Label("Inform", belief.domain, slot) for slot in belief.wanted if slot != "Ref"]
+            return sorted({BIT[label] for label in (*answers, booked)})
+        if belief.domain not in self._on_hold or belief.is_booked or allowed == labels:
+            return bits
+        return sorted({BIT[label] for label in (*allowed, offered)})
 
     def _decide(self) -> list[Act]:
         """Courtesies are returned by rule, since the simulated user has none to learn them from."""
@@ -85,7 +134,7 @@ class Conversation:
             return turn
         observation = np.zeros(self._size, np.int8)
         observation[columns(tracker)] = 1
-        turn = tracker.speak(np.flatnonzero(self._policy(observation)).tolist())
+        turn = tracker.speak(self._within_bounds(np.flatnonzero(self._policy(observation)).tolist()))
         return [act for act in turn if act.value != NONE or act.slot == NONE] or [Act("reqmore", GENERAL)]
 
 
@@ -103,4 +152,6 @@ def _usable(act: Act) -> Act | None:
     if intent == "Request":
         return Act(intent, domain, slot, "?")
     value = clean(act.value)
+    if slot in ("People", "Stay") and re.fullmatch(r"0+|-\d+", value or ""):
+        return None
     return None if value is None and slot not in (NONE, CHOICE, NOT_BOOK) else Act(intent, domain, slot, value or NONE)

@@ -14,6 +14,8 @@ Rows = int
 UNKNOWN = "unknown"
 """A field that the table leaves open. It meets every constraint, and is a sound answer to a request."""
 TIMES = ("Leave", "Arrive")
+NOT, OR = "not ", " or "
+"""A constraint such as `not chinese or thai` rules those values out."""
 LIKENESS = 0.9
 """A value in no row stands for one that is this alike. `north african` is too far from `north american`."""
 MOST_RANKS = 3
@@ -32,6 +34,11 @@ def minutes(time: str) -> int | None:
     """Since midnight, if the text holds a time such as 9:30 or 24:08."""
     found = re.search(r"(\d{1,2}):(\d\d)", time)
     return int(found[1]) * 60 + int(found[2]) if found else None
+
+
+def ruled_out(value: str) -> list[str]:
+    """The values that a constraint excludes. An ordinary one excludes none."""
+    return value.removeprefix(NOT).split(OR) if value.startswith(NOT) else []
 
 
 def numbers(rows: Rows, most: int) -> list[int]:
@@ -82,6 +89,8 @@ class Table:
             return self._all
         if slot in TIMES:
             return self._in_time(slot, minutes(value))
+        if unwanted := ruled_out(value):
+            return self._all & ~sum({self.holding(slot, each) for each in unwanted})
         known, key = self._index[slot], _key(value)
         spellings = [key] if key in known else difflib.get_close_matches(key, list(known), 1, LIKENESS)
         return sum(known[spelling] for spelling in spellings) | known.get(UNKNOWN, 0)

@@ -11,7 +11,8 @@ from surefoot.tasks.dialogue.understanding.labels import DOMAIN_NAMES, SPAN_SLOT
 from surefoot.tasks.dialogue.understanding.network import Logits
 from surefoot.tasks.dialogue.words.cues import Reading
 from surefoot.tasks.dialogue.words.lexicon import Lexicon
-from surefoot.tasks.dialogue.words.utterances import CUES, Utterance
+from surefoot.tasks.dialogue.words.mending import mended
+from surefoot.tasks.dialogue.words.utterances import CUES, Span, Utterance
 
 GUESS_LOGIT = -1.2
 """About one chance in four. From this logit up, a span is taken if it is a value that the database knows, or a number
@@ -36,13 +37,20 @@ def decode(utterance: Utterance, firsts: list[int], logits: Logits, lexicon: Lex
     findings = list(_in_spans(logits.tags[firsts].softmax(-1), logits.word_domains[firsts]))
     findings += _in_statements(logits, may_guess=all(each.evidence <= 0 for each in findings))
     acts: dict[Act, None] = {}
+    spans: list[Span] = []
     for finding, domain in _with_domains([each for each in findings if each.domains], utterance.context.domain):
         if finding.span is None:
             is_new = all(other[:3] != (finding.act.intent, domain, finding.act.slot) for other in acts)
             acts |= {finding.act._replace(domain=domain): None} if is_new else {}
-        elif act := lexicon.read(domain, finding.act.slot, utterance.words, *finding.span):
-            acts |= {act: None} if finding.evidence > 0 or lexicon.knows(act) else {}
-    return _as_annotated(list(acts), [each.act.intent for each in findings if not each.domains])
+            continue
+        act = lexicon.read(domain, finding.act.slot, utterance.words, *finding.span)
+        if act and (finding.evidence > 0 or lexicon.knows(act)):
+            acts[act] = None
+            spans.append(Span(*finding.span, act))
+    whole = [act for act in acts if all(act != span.act for span in spans)]
+    meant = dict.fromkeys(mended(utterance.words, spans, whole, utterance.context.domain, lexicon))
+    ordered = [*(act for act in acts if act in meant), *(act for act in meant if act not in acts)]
+    return _as_annotated(ordered, [each.act.intent for each in findings if not each.domains])
 
 
 def _finding(act: Act, evidence: float, domain_logits: Tensor, span: tuple[int, int] | None = None) -> _Finding:

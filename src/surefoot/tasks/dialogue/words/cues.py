@@ -1,5 +1,6 @@
 """What "yes", "no", "I don't mind" and "something else" mean after the system's last turn."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,11 @@ from surefoot.tasks.dialogue.tracker import Tracker
 from surefoot.tasks.dialogue.words.utterances import AMENITIES
 
 _FAREWELLS = frozenset({"bye", "goodbye", "goodnight"})
+_BOOKING = re.compile(r"\b(?:book|booking|reserve|reservation)\b")
+_NO_BOOKING = re.compile(
+    r"\b(?:don't|dont|(?<!why )(?<!if )not|no need|won't|without|hold off)"
+    r"(?: (?:want|need|ready|going|looking|you|to|on|make|a))* (?:book|booking|reserve|reservation)\b"
+)
 
 
 class Reading(NamedTuple):
@@ -15,6 +21,12 @@ class Reading(NamedTuple):
     """Only acts that MultiWOZ annotates."""
     cue: str | None = None
     """One of CUES, in a turn that says nothing about a slot."""
+
+
+def wish_to_book(words: Sequence[str]) -> bool | None:
+    """True for "book it", False for "don't book yet", and None for words that do not speak of booking."""
+    text = " ".join(words)
+    return not _NO_BOOKING.search(text) if _BOOKING.search(text) else None
 
 
 def meaning(reading: Reading, words: Sequence[str], tracker: Tracker) -> list[Act]:
@@ -33,7 +45,7 @@ def meaning(reading: Reading, words: Sequence[str], tracker: Tracker) -> list[Ac
         if not belief.matches:  # "Anywhere, then" does not give up the food that was asked for.
             asked = [slot for slot in asked if slot not in ("Food", "Type")] or asked
         return [Act("Inform", domain, slot, DONT_CARE) for slot in asked] or [Act("Inform", domain, CHOICE, "any")]
-    if cue == "accept" and was_asked_for_more:
+    if cue == "accept" and was_asked_for_more and not wish_to_book(words):
         return [Act("greet", GENERAL)]
     if cue == "accept":
         if amenities := [slot for slot in asked if slot in AMENITIES]:

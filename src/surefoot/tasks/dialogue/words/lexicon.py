@@ -40,7 +40,7 @@ SYNONYMS: dict[str, dict[str, tuple[str, ...]]] = {
     "Food": {"asian oriental": ("oriental", "asian"), "seafood": ("fish",), "italian": ("pizza", "pasta")},
     "Department": {"emergency department": ("a&e", "emergency room")},
 }
-LIKENESS = {"Food": 0.9, **dict.fromkeys(PLACES, 0.8)}
+LIKENESS = {"Food": 0.9, "Department": 0.9, **dict.fromkeys(PLACES, 0.8)}
 USUAL_LIKENESS = 0.78
 LONGEST_NAME, SHORTEST_TO_MISTYPE = 10, 7
 """In words, and in letters. A slip in a shorter word too often gives another word."""
@@ -117,7 +117,8 @@ class Lexicon:
             return Act("Inform", domain, slot, f"the same as the {other.lower()}" if other else "the same")
         if slot in ("People", "Stay", "Stars"):
             number = number_in(said)
-            return None if number is None else Act("Inform", domain, slot, str(number))
+            is_possible = number is not None and (number > 0 or slot == "Stars")
+            return Act("Inform", domain, slot, str(number)) if is_possible else None
         if slot in ("Time", "Leave", "Arrive"):
             # Nobody dines at 7 in the morning, or means that by "a train at 3". A taxi at 3:15 may well be at night.
             first_hour = 10 if slot == "Time" else 0 if re.search(r"\d[:.]\d", " ".join(said)) else 7
@@ -157,11 +158,11 @@ class Lexicon:
         return spellings[close[0]] if close else None
 
     def _containing(self, kind: str, key: str) -> str | None:
-        """For a name that is cut short, such as `liverpool street`. Of several stations, the first is taken."""
+        """For a name that is cut short, such as `liverpool street`. Of several stations or wards, the first."""
         if kind in CLOSED_KINDS or kind == "Food" or len(key) < 5:
             return None
         found = {value for spelling, value in self._spellings[kind].items() if key in spelling}
-        return min(found) if len(found) == 1 or (found and kind == "Station") else None
+        return min(found) if len(found) == 1 or (found and kind in ("Station", "Department")) else None
 
 
 def _slips(word: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from surefoot.tasks.dialogue.acts import BOOKED, BOOKING, CHOICE, DOMAINS, GENERAL, NONE, PLACES, TELLING, Act
 from surefoot.tasks.dialogue.belief import Belief
-from surefoot.tasks.dialogue.database import UNKNOWN
+from surefoot.tasks.dialogue.database import UNKNOWN, ruled_out
 from surefoot.tasks.dialogue.goals import Values
 from surefoot.tasks.dialogue.references import place_meant
 from surefoot.tasks.dialogue.tracker import Tracker
@@ -105,7 +105,9 @@ def _no_match(belief: Belief, asked: list[str]) -> Iterator[str]:
     elif belief.domain == "Train":
         yield f"I'm sorry, I can't find a train {_route(wish, 'leaving after', 'arriving by')}".rstrip() + "."
     elif belief.domain in PLACES:
-        yield f"I'm sorry, I can't find {_description(belief.domain, wish)}."
+        wanted = _description(belief.domain, {slot: value for slot, value in wish.items() if not ruled_out(value)})
+        unwanted = _listed((_shown(slot, each) for slot, value in wish.items() for each in ruled_out(value)), "or")
+        yield f"I'm sorry, I can't find {wanted}" + (f" if I leave out {unwanted}." if unwanted else ".")
     else:
         yield f"I'm sorry, I can't find that {'department' if belief.domain == 'Hospital' else 'service'}."
     changes = _listed((_noun(slot) for slot in asked if slot in wish and slot not in AMENITIES), "or")
@@ -126,7 +128,7 @@ def _facts(belief: Belief, facts: Values) -> Iterator[str]:
         ride = _route({slot: x for slot in belief.values if (x := belief.value(slot))}, "leaving at", "arriving by")
         yield f"I have booked {_a(_car(facts.get('Car', 'taxi')))} {ride}".rstrip() + "."
     elif "Department" in facts:
-        has_noun = facts["Department"].endswith(("unit", "department", "ward", "service", "centre"))
+        has_noun = facts["Department"].endswith(("unit", "department", "ward", "service", "centre", "clinic"))
         yield f"The hospital has {_a(facts['Department'])}{'' if has_noun else ' department'}."
     elif "Name" in facts:
         yield f"The nearest is {_name(facts['Name'])}."
