@@ -8,27 +8,48 @@ from pathlib import Path
 import pytest
 
 import surefoot
-from tests.promises.store import RUNS, SWEEP, behaviour, folder_of
+from tests.promises.store import SWEEP, behaviour
 from tests.toys import metrics, summary
 
 STORED = Path(__file__).with_name("stored")
+RELEASES = sorted(path.name for path in STORED.iterdir())
+BEHAVIOURS = {release: json.loads((STORED / release / "behaviour.json").read_text()) for release in RELEASES}
 
 
-@pytest.fixture(params=sorted(path.name for path in STORED.iterdir()), autouse=True)
+@pytest.fixture(params=RELEASES, autouse=True)
 def stored(request, tmp_path, monkeypatch):
     shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    return request.param
 
 
-@pytest.mark.parametrize("run", [folder_of(source) for source in RUNS])
-def test_a_run_acts_as_it_did_and_goes_on(run):
-    assert behaviour(run) == pytest.approx(json.loads(Path("behaviour.json").read_text())[run], abs=1e-4)
+def having(*runs):
+    """The releases that stored these runs, or any, each with the run."""
+    return [(release, run) for release in RELEASES for run in BEHAVIOURS[release] if run in runs or not runs]
+
+
+@pytest.mark.parametrize(("stored", "run"), having(), indirect=["stored"])
+def test_a_run_acts_as_it_did_and_goes_on(stored, run):
+    assert behaviour(run) == pytest.approx(BEHAVIOURS[stored][run], abs=1e-4)
     before = summary(run)
     assert surefoot.evaluate(run, episodes=2)["step"] == before["checkpoint"]
     rows = [row for row in metrics(run) if row["step"] <= before["checkpoint"]]
     settings = {"steps": before["checkpoint"] + 1, "algorithm.learning_rate": 1e-3}
     assert surefoot.resume(run, quiet=True, **settings).summary["steps"] > before["checkpoint"]
     assert metrics(run)[:-1] == rows
+
+
+@pytest.mark.parametrize(("stored", "run"), having("sac", "td3", "dqn"), indirect=["stored"])
+def test_a_replay_buffer_is_whole(run):
+    before = metrics(run)[-1]
+    surefoot.resume(run, quiet=True, steps=before["step"] + 1)
+    after = metrics(run)[-1]
+    assert after["agent/buffer"] - before["agent/buffer"] == after["step"] - before["step"]
+
+
+@pytest.mark.parametrize(("stored", "run"), having("dialogue-text"), indirect=["stored"])
+def test_understanding_needs_no_encoder_folder(run):
+    assert surefoot.load(run).converse().say("I need a hotel.").text
 
 
 def test_incidents_are_reported_and_replayed(command):

@@ -13,7 +13,7 @@ from surefoot.tasks.dialogue import words
 from surefoot.tasks.dialogue.words.text import split
 
 
-def write_encoder(folder):
+def write_encoder(folder, width=32):
     import tokenizers
     import transformers
 
@@ -22,7 +22,7 @@ def write_encoder(folder):
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *known, *letters, *(f"##{each}" for each in letters)]
     vocabulary = {token: number for number, token in enumerate(dict.fromkeys(tokens))}
     tokenizer = tokenizers.BertWordPieceTokenizer(vocabulary)
-    shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    shape = {"hidden_size": width, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 2 * width}
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         model = transformers.BertModel(transformers.BertConfig(vocab_size=len(vocabulary), **shape))
