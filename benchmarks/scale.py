@@ -36,7 +36,7 @@ def train(*commands: list[str]) -> list[dict]:
             for run, out, rows in zip(runs, outs, seen, strict=True):
                 if (out / "summary.json").exists() and read(out)["status"] == "running":
                     rows.append(sorted(round(each.memory_info().rss / 1e6) for each in (run, *run.children(True))))
-            time.sleep(2)
+            time.sleep(1)
         if any(run.wait() for run in runs):
             sys.exit("A run failed.")
         return [
@@ -66,7 +66,7 @@ def ranks(*presets: str) -> None:
     for preset in presets or RANKED:
         run = [preset, f"minutes={RANK_SECONDS / 60}", "imitation=null", *RANKED[preset]]
         half = f"num_envs={configure(preset, {}).num_envs // 2}"
-        train([*run, half, "minutes=0.01"])  # Compiles.
+        train([*run, half])  # Compiles.
         apart = sum(show("half the envs", each) for each in train([*run, half], [*run, half, "seed=1"]))
         together = show("workers=2", *train([*run, "workers=2"]))
         print(f"{preset}: two ranks reach {together / apart:.0%} of two separate runs", flush=True)

@@ -25,9 +25,10 @@ def on_every_rank(work, size=3, seconds=60, before_joining=lambda store: None):
         return list(pool.map(run, range(size)))
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3, 2), (2_000_000,)])
+@pytest.mark.parametrize("shape", [(), (0,), (3, 2), (15_000,), (2_000_000,)])
+@pytest.mark.parametrize(("size", "factor"), [(2, 3), (3, 6)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
-def test_every_rank_gets_the_sum_in_place(shape, dtype):
+def test_every_rank_gets_the_sum_in_place(shape, dtype, size, factor):
     base = torch.arange(torch.Size(shape).numel()).view(shape).to(dtype)
 
     def work(rank, link):
@@ -35,7 +36,7 @@ def test_every_rank_gets_the_sum_in_place(shape, dtype):
         link.total(own)
         return own.t()
 
-    assert all(torch.equal(each, 6 * base) for each in on_every_rank(work))
+    assert all(torch.equal(each, factor * base) for each in on_every_rank(work, size))
 
 
 def test_values_and_tensors_reach_every_rank():

@@ -1,5 +1,8 @@
 """One message for each gradient step, which carries the gradient, its statistics and who spoiled it."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +35,21 @@ class GradientPool:
         # After one bad step on a GPU, which reads no flag until the end, every rank's numbers are bad.
         torch.where(self._first_bad.isfinite().all(), self._sizes, self._first_bad, out=self._first_bad)
         return self._statistics
+
+    @np.errstate(all="ignore")  # A bad number is for the guard to report.
+    def average_plain(self, statistics: list[float], norm: float, decisions: int) -> list[float]:
+        """`average` for a compiled step, of which torch's calls would take a fifth. `norm` is the gradient's."""
+        message, gradient, ranks = self._message.numpy(), self._gradient.numpy(), self._ranks
+        summed, rest = message[: len(gradient)], message[len(gradient) :]
+        np.multiply(gradient, decisions, out=summed)
+        sizes = [norm + sum(statistics) if rank == ranks.rank else 0 for rank in range(ranks.size)]
+        rest[:] = [*(each * decisions for each in statistics), decisions, *sizes]
+        ranks.total(self._message)
+        *sums, count = rest[: -ranks.size].tolist()
+        np.divide(summed, max(count, 1), out=gradient)
+        if not math.isfinite(sum(rest.tolist())):  # Such a step is the update's last.
+            self._first_bad.copy_(self._sizes)
+        return [each / max(count, 1) for each in sums]
 
     def culprits(self) -> list[int]:
         """The ranks whose own loss or gradient was not finite, in the first step since `begin` in which any was."""

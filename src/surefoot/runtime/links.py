@@ -8,8 +8,10 @@ import functools
 import hmac
 import pickle
 import secrets
+import selectors
 import socket
 import struct
+import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, Protocol
@@ -24,6 +26,10 @@ from surefoot.runtime import processes
 WAIT_FOR_FIRST = timedelta(days=1)
 """Rank 0 alone evaluates, imitates and runs callbacks. If it ends meanwhile, the others learn of it at once."""
 GREETING_SECONDS = 5.0
+SPIN_SECONDS = 1e-3
+"""A rank waits so long awake. Waking a core takes a tenth of a small network's gradient step."""
+BUFFERED_BYTES = 60_000
+"""A connection holds so much unread on any system, so two ranks can send it to each other at once."""
 _LOOPBACK, _DOOR, _LENGTH = "127.0.0.1", "door", struct.Struct("<Q")
 
 
@@ -89,10 +95,6 @@ class TorchLink:
         dist.destroy_process_group()
 
 
-def _send(peer: socket.socket, message: bytes) -> None:
-    peer.sendall(_LENGTH.pack(len(message)) + message)
-
-
 def _read(peer: socket.socket, size: int) -> bytearray:
     message = bytearray(size)
     rest = memoryview(message)
@@ -103,8 +105,27 @@ def _read(peer: socket.socket, size: int) -> bytearray:
     return message
 
 
-def _receive(peer: socket.socket) -> bytearray:
-    return _read(peer, *_LENGTH.unpack(_read(peer, _LENGTH.size)))
+class _Peer:
+    """The connection to one other rank."""
+
+    def __init__(self, connection: socket.socket, seconds: float) -> None:
+        self.socket, self._selector = connection, selectors.DefaultSelector()
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        connection.settimeout(seconds)
+        self._selector.register(connection, selectors.EVENT_READ)
+
+    def send(self, message: bytes) -> None:
+        self.socket.sendall(_LENGTH.pack(len(message)) + message)
+
+    def receive(self) -> bytearray:
+        awake_until = time.perf_counter() + SPIN_SECONDS
+        while not self._selector.select(0) and time.perf_counter() < awake_until:
+            pass
+        return _read(self.socket, *_LENGTH.unpack(_read(self.socket, _LENGTH.size)))
+
+    def close(self) -> None:
+        self._selector.close()
+        self.socket.close()
 
 
 class SocketLink:
@@ -114,11 +135,9 @@ class SocketLink:
     """
 
     def __init__(self, rank: int, size: int, store: Any, timeout: timedelta) -> None:
-        self._is_first, self._seconds = rank == 0, timeout.total_seconds()
-        self._peers = self._admit(size, store) if self._is_first else [self._join(rank, store)]
-        for peer in self._peers:
-            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            peer.settimeout(self._seconds)
+        self._is_first, self._is_pair, self._seconds = rank == 0, size == 2, timeout.total_seconds()
+        connections = self._admit(size, store) if self._is_first else [self._join(rank, store)]
+        self._peers = [_Peer(connection, self._seconds) for connection in connections]
 
     def _admit(self, size: int, store: Any) -> list[socket.socket]:
         """Messages are pickles. So only those get in who can read the store, and then the port is closed."""
@@ -147,21 +166,28 @@ class SocketLink:
     def _exchange(self, message: bytes, combine: Callable[[list[Any]], bytes]) -> bytes | bytearray:
         """What `combine` makes on rank 0 of the messages of all ranks."""
         if not self._is_first:
-            _send(self._peers[0], message)
-            return _receive(self._peers[0])
-        answer = combine([message, *map(_receive, self._peers)])
+            self._peers[0].send(message)
+            return self._peers[0].receive()
+        answer = combine([message, *(peer.receive() for peer in self._peers)])
         for peer in self._peers:
-            _send(peer, answer)
+            peer.send(answer)
         return answer
 
+    @np.errstate(all="ignore")  # A bad number is for the guard to report.
     def total(self, tensor: Tensor) -> None:
         own = tensor.numpy()
 
-        def add(messages: list[bytes]) -> bytes:
-            with np.errstate(all="ignore"):  # A bad number is for the guard to report.
-                return functools.reduce(np.add, (np.frombuffer(each, own.dtype) for each in messages)).tobytes()
+        def read(message: bytes | bytearray) -> np.ndarray:
+            return np.frombuffer(message, own.dtype).reshape(own.shape)
 
-        own[...] = np.frombuffer(self._exchange(own.tobytes(), add), own.dtype).reshape(own.shape)
+        def add(messages: list[bytes]) -> bytes:
+            return functools.reduce(np.add, map(read, messages)).tobytes()
+
+        if self._is_pair and own.nbytes <= BUFFERED_BYTES:  # In half the time of a question and its answer.
+            self._peers[0].send(own.tobytes())
+            own += read(self._peers[0].receive())
+        else:
+            own[...] = read(self._exchange(own.tobytes(), add))
 
     def align(self, tensor: Tensor) -> None:
         tensor.detach().copy_(self.from_first(tensor.detach().clone()))
@@ -173,12 +199,12 @@ class SocketLink:
         if self._is_first:
             message = pickle.dumps(value)
             for peer in self._peers:
-                _send(peer, message)
+                peer.send(message)
             return value
         first = self._peers[0]
-        first.settimeout(max(self._seconds, WAIT_FOR_FIRST.total_seconds()))
-        value = pickle.loads(_receive(first))
-        first.settimeout(self._seconds)
+        first.socket.settimeout(max(self._seconds, WAIT_FOR_FIRST.total_seconds()))
+        value = pickle.loads(first.receive())
+        first.socket.settimeout(self._seconds)
         return value
 
     def close(self) -> None:

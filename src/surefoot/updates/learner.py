@@ -89,9 +89,9 @@ class Learner(nn.Module, ABC):
         """Whether to end the update without the step that these `statistics` are from."""
         return False
 
-    def samples(self, batch: Any, indices: Any) -> Tensor:
+    def samples(self, batch: Any, indices: Any) -> Numbers:
         """The weight of this minibatch beside those of other ranks."""
-        return torch.tensor(len(indices))
+        return len(indices)
 
     def capture_key(self, batch: Any) -> Hashable:
         """A step's CUDA graph is captured again when this changes."""

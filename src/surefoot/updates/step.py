@@ -79,7 +79,7 @@ class GradientStep:
         if statistics is None:
             return True
         if self._pool:
-            statistics = self._pooled(self._pool, statistics, self._learner.samples(batch, indices))
+            statistics = self._pooled(self._pool, gradient, statistics, self._learner.samples(batch, indices))
         if self._learner.has_moved_enough(statistics):
             return False
         norm, loss = gradient.norm(), statistics[-1]
@@ -91,10 +91,10 @@ class GradientStep:
         return True
 
     @staticmethod
-    def _pooled(pool: GradientPool, statistics: Numbers, samples: Tensor) -> Numbers:
+    def _pooled(pool: GradientPool, gradient: Gradient, statistics: Numbers, samples: Numbers) -> Numbers:
         if isinstance(statistics, Tensor):
-            return pool.average(statistics, samples)
-        return pool.average(torch.tensor(statistics), samples).tolist()
+            return pool.average(statistics, torch.as_tensor(samples))
+        return pool.average_plain(statistics, gradient.norm(), int(samples))
 
     def _clip_factor(self, norm: Numbers) -> Numbers:
         if self._max_norm is None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -106,8 +107,11 @@ class PolicyLearner(Learner):
         for name, field in held.items():
             torch.index_select(batch.fields[name], 1, indices, out=field)
 
-    def samples(self, batch: Batch, indices: Tensor) -> Tensor:
-        return batch.fields["valid"].index_select(1, indices).sum()
+    def samples(self, batch: Batch, indices: Tensor) -> Numbers:
+        valid = batch.fields["valid"]
+        if valid.is_cpu:  # In a quarter of torch's time.
+            return np.count_nonzero(valid.numpy().take(indices.numpy(), 1))
+        return valid.index_select(1, indices).sum()
 
     def capture_key(self, batch: Batch) -> Hashable:
         return self.objective, *batch.fields
