@@ -177,7 +177,8 @@ def exp(x: Any) -> Any:
 @inlined
 def tanh(x: Any) -> Any:
     """x (C + P(x^2) / Q(x^2)), fitted for the least largest error. It is within 4e-7, and half the work of an exp."""
-    x = if_less(TANH_FLAT, x, TANH_FLAT, at_least(x, -TANH_FLAT))
+    x = at_least(x, -TANH_FLAT)
+    x = if_less(TANH_FLAT, x, TANH_FLAT, x)  # In this form, each bound is one instruction.
     square = x * x
     above = multiply_add(multiply_add(multiply_add(square, _P3, _P2), square, _P1), square, _P0)
     below = multiply_add(multiply_add(multiply_add(square + _Q3, square, _Q2), square, _Q1), square, _Q0)
