@@ -4,6 +4,7 @@ Python runs a signal's handler only when the main thread comes back to the inter
 """
 
 import contextlib
+import gc
 import os
 import select
 import signal
@@ -20,7 +21,7 @@ from typing import Any
 
 import psutil
 
-from surefoot.rollouts.borders.env_guard import call_env
+from surefoot.rollouts.borders.env_guard import call_env, calls_began
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 POLL_SECONDS = 0.5
@@ -43,7 +44,6 @@ class Watchdog:
         """The first that was caught."""
         self._main = threading.get_ident()
         self._handled = self._abandons = self._has_told = False
-        self._call: tuple[FrameType | None, float] = None, 0.0
         self._round_began: float | None = None
         self._longest_round: float | None = None
         self._over = threading.Event()
@@ -94,16 +94,22 @@ class Watchdog:
                 return self._break_out(self.signal)
 
     def _frames(self) -> list[tuple[FrameType, int]]:
-        """The main thread's, innermost first."""
-        return list(traceback.walk_stack(sys._current_frames()[self._main]))
+        """The main thread's, innermost first. Only for a stall, since it is delicate.
+
+        Python 3.11 may collect garbage while it makes a frame object. If the main thread runs meanwhile, it crashes.
+        """
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return list(traceback.walk_stack(sys._current_frames()[self._main]))
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def _stalled_seconds(self) -> float:
         now, began, longest = time.monotonic(), self._round_began, self._longest_round
-        call = next((frame for frame, _ in self._frames() if frame.f_code is call_env.__code__), None)
-        if call is not self._call[0]:
-            self._call = call, now
-        if call is not None:
-            return now - self._call[1]
+        if (call_began := calls_began.get(self._main)) is not None:
+            return now - call_began
         return 0.0 if began is None or longest is None else now - began - SLOW_ROUND * longest
 
     def _whereabouts(self) -> str:

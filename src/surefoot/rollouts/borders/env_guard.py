@@ -1,5 +1,6 @@
 """Steps an env, and answers its faults: the episode is cut before any statistic sees the value, and the env reset."""
 
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -33,9 +34,18 @@ class BrokenEnv(Exception):
         self.incident = incident
 
 
+calls_began: dict[int, float | None] = {}
+"""By thread: when its call of an env began, or None between calls."""
+
+
 def call_env(method: Callable[..., None], *arguments: Any) -> None:
-    """Every call of an env goes through this function, whose frame tells the watchdog that one is under way."""
-    method(*arguments)
+    """Every call of an env goes through this function, which tells the watchdog that one is under way."""
+    thread = threading.get_ident()
+    outer, calls_began[thread] = calls_began.get(thread), time.monotonic()
+    try:
+        method(*arguments)
+    finally:
+        calls_began[thread] = outer
 
 
 def _fault_of(failure: Failure, spoils_step: bool) -> EnvFault:

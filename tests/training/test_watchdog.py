@@ -1,0 +1,44 @@
+import subprocess
+import sys
+
+import pytest
+
+CHURN = """
+import gc, time
+from surefoot.rollouts.borders.env_guard import call_env
+from surefoot.training import watchdog
+
+class Garbage:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        time.sleep(0)  # Lets the main thread run in the middle of the watchdog's collection.
+
+def step(depth):
+    if depth:
+        return step(depth - 1)
+    Garbage()
+    time.sleep(0)
+
+def overwrite_the_stack(a=1.0, b=2.0, c=3.0, d=4.0, e=5.0, f=6.0, g=7.0, h=8.0):
+    time.sleep(0)
+
+def on_stall(message):
+    dog._has_told = False
+
+watchdog.POLL_SECONDS = 1e-4
+gc.set_threshold(5)
+dog = watchdog.Watchdog({stall_seconds}, on_stall, print)
+with dog.running():
+    for _ in range(10_000):
+        call_env(step, 20)
+        overwrite_the_stack()
+"""
+
+
+@pytest.mark.parametrize("stall_seconds", [1000, 0])
+def test_looking_at_a_busy_main_thread_does_not_crash_it(stall_seconds):
+    script = CHURN.format(stall_seconds=stall_seconds)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=600, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
