@@ -41,6 +41,10 @@ def lexicon():
         ("Restaurant", "at quarter to 8", {"8": "People"}, {"Time": "19:45"}),
         ("Restaurant", "for 4 at 7", {"4": "People"}, {"People": "4", "Time": "19:00"}),
         ("Train", "after 9:00", {}, {"Leave": "09:00"}),
+        ("Train", "leaving ely before 9:00", {"9:00": "Arrive"}, {"Leave": "before 9:00"}),
+        ("Train", "arriving no earlier than 9:00", {"9:00": "Arrive"}, {"Arrive": "after 9:00"}),
+        ("Train", "i can't leave before 9:00", {"9:00": "Leave"}, {"Leave": "9:00"}),
+        ("Train", "leave on monday to arrive before 9:00", {"9:00": "Arrive"}, {"Arrive": "9:00"}),
         ("Taxi", "to arrive at 5:30 pm", {}, {"Arrive": "17:30"}),
         ("Taxi", "a taxi from my hotel to the restaurant", {}, {"Depart": "the hotel", "Dest": "the restaurant"}),
     ],
@@ -113,6 +117,27 @@ def test_the_reference_of_an_earlier_booking_is_given_again():
     booked = conversation.say("2 on friday at 7").text
     policy.label = Label("Inform", "Booking")
     assert conversation.say("my reference?").text == booked
+
+
+def test_nobody_is_left_to_believe_that_a_booking_was_cancelled():
+    conversation = talk(Stubborn(BOOK), Reading([], "decline"), Reading(TABLE), Reading([], "decline"))
+    replies = [conversation.say(text).text for text in ("cancel", "2 on friday at 7", "cancel that")]
+    assert ["still stands" in reply for reply in replies] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("times", "leaves"),
+    [
+        ({"Leave": "before 23:30"}, "23:08"),
+        ({"Leave": "before 08:00"}, None),
+        ({"Arrive": "after 11:00"}, "23:08"),
+        ({"Leave": "before 23:59", "Arrive": "after 09:30"}, "09:00"),
+    ],
+)
+def test_a_train_keeps_to_the_other_bound_of_a_time(times, leaves):
+    tracker = Tracker(database())
+    tracker.hear(Act("Inform", "Train", *pair) for pair in times.items())
+    assert tracker.belief.row.get("Leave") == leaves
 
 
 def test_the_user_hears_that_nothing_matches():

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable
 
 from surefoot.tasks.dialogue.acts import DOMAINS, DONT_CARE
-from surefoot.tasks.dialogue.database import NOT, OR, Rows, Table, cab_for, ruled_out
+from surefoot.tasks.dialogue.database import NOT, OR, TIMES, Rows, Table, cab_for, is_latest, ruled_out
 from surefoot.tasks.dialogue.goals import Values
 
 
@@ -112,7 +112,8 @@ class Belief:
         before = self.best[:1]
         self.matches = cab_for(self.table, self.values) if self.domain == "Taxi" else self.table.find(self.values)
         rows = self.matches & ~self._passed_over or self.matches
-        ranked = self.table.ranked(rows, bool(self.value("Arrive")) and not self.value("Leave"))
+        deadlines = [is_latest(slot, time) for slot in TIMES if (time := self.value(slot))]
+        ranked = self.table.ranked(rows, bool(deadlines) and all(deadlines))
         kept = [row for row in before if rows >> row & 1 and self.domain != "Train"]
         self.best = list(dict.fromkeys([*kept, *ranked]))
         if self.best[:1] != before:

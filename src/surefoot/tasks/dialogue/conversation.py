@@ -63,6 +63,7 @@ class Conversation:
         self._tracker, self._reader = Tracker(database), reader
         self._on_hold: set[str | None] = set()
         """The domains in which the user has said not to book."""
+        self._has_booked = False
         self.ignored: list[Act] = []
         """The acts of the last turn given to `respond` for which the system has no use."""
 
@@ -97,8 +98,10 @@ class Conversation:
         (reading,) = self._reader.read([Utterance(tuple(words), context=Context(tracker.domain, tracker.asked))])
         tracker.hear([*reading.acts, *cues.meaning(reading, words, tracker)], in_words=True)
         self._mind_wish_to_book(cues.wish_to_book(words), reading.cue)
+        is_refused = self._has_booked and "cancel" in words
         heard, acts = list(tracker.heard[: len(reading.acts)]), self._decide()
-        return Reply(replies.in_words(acts, tracker), acts, heard, reading.cue)
+        sentences = [*[replies.CANNOT_CANCEL] * is_refused, replies.in_words(acts, tracker)]
+        return Reply(" ".join(sentences), acts, heard, reading.cue)
 
     def _mind_wish_to_book(self, wish: bool | None, cue: str | None) -> None:
         tracker = self._tracker
@@ -135,6 +138,7 @@ class Conversation:
         observation = np.zeros(self._size, np.int8)
         observation[columns(tracker)] = 1
         turn = tracker.speak(self._within_bounds(np.flatnonzero(self._policy(observation)).tolist()))
+        self._has_booked |= any(act.slot in ("Ref", "Car") and act.value != NONE for act in turn)
         return [act for act in turn if act.value != NONE or act.slot == NONE] or [Act("reqmore", GENERAL)]
 
 

@@ -16,6 +16,8 @@ UNKNOWN = "unknown"
 TIMES = ("Leave", "Arrive")
 NOT, OR = "not ", " or "
 """A constraint such as `not chinese or thai` rules those values out."""
+BEFORE, AFTER = "before ", "after "
+"""A bare time is the earliest to leave or the latest to arrive. With one of these in front, it is the other bound."""
 LIKENESS = 0.9
 """A value in no row stands for one that is this alike. `north african` is too far from `north american`."""
 MOST_RANKS = 3
@@ -34,6 +36,11 @@ def minutes(time: str) -> int | None:
     """Since midnight, if the text holds a time such as 9:30 or 24:08."""
     found = re.search(r"(\d{1,2}):(\d\d)", time)
     return int(found[1]) * 60 + int(found[2]) if found else None
+
+
+def is_latest(slot: str, time: str) -> bool:
+    """Whether a constraint on one of TIMES rules out later ones."""
+    return time.startswith(BEFORE) if slot == "Leave" else not time.startswith(AFTER)
 
 
 def ruled_out(value: str) -> list[str]:
@@ -75,7 +82,7 @@ class Table:
         return slot in self._index and not self.meeting(slot, wanted) & self.holding(slot, offered)
 
     def _ranked(self, rows: Rows, latest_first: bool) -> list[int]:
-        """The first few of `rows`. Trains go by the clock, and for who must arrive by some time the latest is best."""
+        """The first few of `rows`. Trains go by the clock, and for who has only a deadline the latest is best."""
         if "Leave" not in self._index or rows.bit_count() > _MOST_TO_SORT:
             return numbers(rows, MOST_RANKS)
         return sorted(numbers(rows, _MOST_TO_SORT), key=self._timetable.__getitem__, reverse=latest_first)[:MOST_RANKS]
@@ -88,7 +95,7 @@ class Table:
         if slot not in self._index or value == DONT_CARE:
             return self._all
         if slot in TIMES:
-            return self._in_time(slot, minutes(value))
+            return self._in_time(slot, minutes(value), is_latest(slot, value))
         if unwanted := ruled_out(value):
             return self._all & ~sum({self.holding(slot, each) for each in unwanted})
         known, key = self._index[slot], _key(value)
@@ -101,10 +108,11 @@ class Table:
         # A train that leaves at 23:59 and arrives at 01:27 does not arrive by 08:00 of its day.
         return [(leaves, arrives + _DAY_MINUTES * (arrives < leaves)) for leaves, arrives in times]
 
-    def _in_time(self, slot: str, limit: int | None) -> Rows:
+    def _in_time(self, slot: str, limit: int | None, is_deadline: bool) -> Rows:
         if limit is None:
             return self._all
-        fits = (leaves >= limit if slot == "Leave" else arrives <= limit for leaves, arrives in self._timetable)
+        times = (both[TIMES.index(slot)] for both in self._timetable)
+        fits = (time <= limit if is_deadline else time >= limit for time in times)
         return sum(1 << number for number, fit in enumerate(fits) if fit)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from surefoot.tasks.dialogue.acts import USER_ACTS, Act
-from surefoot.tasks.dialogue.database import NOT, OR, TIMES
+from surefoot.tasks.dialogue.database import AFTER, BEFORE, NOT, OR, TIMES
 from surefoot.tasks.dialogue.words.lexicon import Lexicon
 from surefoot.tasks.dialogue.words.text import NUMBER_WORDS, Words, number_in
 from surefoot.tasks.dialogue.words.utterances import Span
@@ -22,6 +22,12 @@ _CLOCK = re.compile(
     rf"|\d\d?:\d\d{_HALF_OF_DAY}?|{_NUMBER}{_HALF_OF_DAY}"
     rf"|(?<=\bat ){_NUMBER}(?= [.,?!]| please|$))"
 )
+_ON_THE_WAY = r"\w*(?: (?!arriv|leav|depart|get\b|be\b|and\b|not\b|no\b)\w+){0,5}"
+_OTHER_BOUNDS = {
+    ("Leave", BEFORE): re.compile(rf"\b(?:leav|depart){_ON_THE_WAY} (?:before|(?:no|not) later than)$"),
+    ("Arrive", AFTER): re.compile(rf"\barriv{_ON_THE_WAY} (?:after|(?:no|not) earlier than)$"),
+}
+_NEGATED_TRAVEL = re.compile(r"(?:n't|\bcant|\bdont|\bcannot|\bnot|\bunable)(?: \w+){0,4} (?:leav|depart|arriv)")
 _PARTY = re.compile(rf"\b({_NUMBER}) adults? (?:and|plus|with|&|,) ({_NUMBER}) (?:child|children|kids?)\b")
 _PLACE = r"(?:the|my|our) (hotel|restaurant|attraction|museum|college|hospital)"
 _RIDE_END = re.compile(rf"\b(from|to) {_PLACE}\b")
@@ -40,6 +46,7 @@ def mended(
     spans = _with_ride(words, _with_party(words, spans))
     domains = [act.domain for act in (*whole, *(span.act for span in spans))]
     spans = _with_time(words, spans, domains[-1] if domains else current, lexicon)
+    spans = [_with_bound(words, span) for span in spans]
     return [*_without_denied(words, spans), *_of_their_owner(words, whole)]
 
 
@@ -88,6 +95,16 @@ def _with_time(words: Words, spans: Sequence[Span], domain: str | None, lexicon:
         if act and all(span.act.slot == "People" for span in inside):
             return [*(span for span in spans if span not in inside), Span(start, stop, act)]
     return list(spans)
+
+
+def _with_bound(words: Words, span: Span) -> Span:
+    """In MultiWOZ nobody wants a train that leaves before some time, or that arrives after it."""
+    before = " ".join(words[: span.start])
+    if span.act.domain == "Train" and span.act.slot in TIMES and not _NEGATED_TRAVEL.search(before):
+        for (slot, bound), pattern in _OTHER_BOUNDS.items():
+            if pattern.search(before):
+                return span._replace(act=span.act._replace(slot=slot, value=bound + span.act.value))
+    return span
 
 
 def _without_denied(words: Words, spans: Sequence[Span]) -> list[Act]:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from surefoot.tasks.dialogue.acts import BOOKED, BOOKING, CHOICE, DOMAINS, GENERAL, NONE, PLACES, TELLING, Act
 from surefoot.tasks.dialogue.belief import Belief
-from surefoot.tasks.dialogue.database import UNKNOWN, ruled_out
+from surefoot.tasks.dialogue.database import AFTER, BEFORE, UNKNOWN, ruled_out
 from surefoot.tasks.dialogue.goals import Values
 from surefoot.tasks.dialogue.references import place_meant
 from surefoot.tasks.dialogue.tracker import Tracker
 from surefoot.tasks.dialogue.words.utterances import AMENITIES
 
 TOO_LONG = "That is more than I can take in at once. Could you tell me one thing at a time, in a sentence or two?"
+CANNOT_CANCEL = "I'm afraid I can't cancel a booking, so it still stands."
 _LOST = "Sorry, I didn't catch that."
 _SERVICES = "I can help with hotels, restaurants, sights, trains, taxis, the hospital and the police. What do you need?"
 _GENERAL = {
@@ -200,6 +201,10 @@ def _train(facts: Values) -> Iterator[str]:
 
 def _route(values: Values, leaves: str, arrives: str) -> str:
     prepositions = {"Depart": "from", "Dest": "to", "Day": "on", "Leave": leaves, "Arrive": arrives}
+    if values.get("Leave", "").startswith(BEFORE):
+        prepositions["Leave"] = "leaving"
+    if values.get("Arrive", "").startswith(AFTER):
+        prepositions["Arrive"] = "arriving"
     return " ".join(f"{word} {_shown(slot, values[slot])}" for slot, word in prepositions.items() if slot in values)
 
 
