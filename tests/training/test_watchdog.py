@@ -1,7 +1,15 @@
+import functools
+import queue
 import subprocess
 import sys
 
 import pytest
+
+import surefoot
+from surefoot.methods.on_policy.trainer import OnPolicy
+from surefoot.rollouts.borders.env_guard import call_env
+from surefoot.training.loop import Training
+from surefoot.training.watchdog import Watchdog
 
 CHURN = """
 import gc, time
@@ -42,3 +50,31 @@ def test_looking_at_a_busy_main_thread_does_not_crash_it(stall_seconds):
     script = CHURN.format(stall_seconds=stall_seconds)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=600, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_an_env_that_waits_in_the_standard_library_is_named_by_its_own_line():
+    told = queue.Queue()
+
+    def step():
+        assert told.get(timeout=600).endswith("in step().")
+
+    with Watchdog(0.1, told.put, print).running():
+        call_env(step)
+
+
+def test_a_wait_for_another_process_is_not_blamed_on_the_caller_of_train(tmp_path, monkeypatch):
+    answers, messages = queue.Queue(), []
+
+    def on_stall(training, message):
+        messages.append(message)
+        monkeypatch.undo()
+        answers.put(None)  # A round without experience.
+
+    def stall_next_round(row):
+        if not messages:
+            monkeypatch.setattr(OnPolicy, "collect", functools.partial(answers.get, timeout=600))
+
+    monkeypatch.setattr(Training, "_tell_of_stall", on_stall)
+    settings = {"steps": 64, "num_envs": 2, "rollout_steps": 16, "guard.stall_seconds": 2, "quiet": True}
+    surefoot.train("gym:CartPole-v1", tmp_path, callback=stall_next_round, **settings)
+    assert messages[0].endswith(" seconds.")

@@ -29,11 +29,18 @@ PATIENCE_SECONDS = 4.0
 """After a signal: for a call of the env to return, then for the main thread to leave it, then for the exit."""
 SLOW_ROUND = 5.0
 """Where no call of an env can be seen, a round has stalled once it takes this many times the longest so far."""
-_NOT_THE_USERS = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib") + os.sep + "multiprocessing", "<")
+_OURS, _LOOP = str(Path(__file__).parents[1]) + os.sep, str(Path(__file__).with_name("loop.py"))
+_STANDARD, _PACKAGES = sysconfig.get_path("stdlib"), (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
 class Abandoned(BaseException):
     """Raised inside a call that does not return. It is no `Exception`, so that the env does not catch it."""
+
+
+def _is_the_users(file: str) -> bool:
+    """An installed simulator counts, though outside a virtual environment it lies in the standard library's folder."""
+    is_standard = file.startswith(_STANDARD) and not file.startswith(_PACKAGES)
+    return not (is_standard or file.startswith((_OURS, "<")))
 
 
 class Watchdog:
@@ -115,9 +122,9 @@ class Watchdog:
     def _whereabouts(self) -> str:
         """The innermost line of the env's own code, if it runs in this process."""
         for frame, line in self._frames():
-            if frame.f_code is call_env.__code__:
+            if frame.f_code is call_env.__code__ or frame.f_code.co_filename == _LOOP:
                 break
-            if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            if _is_the_users(frame.f_code.co_filename):
                 return f" It is at {frame.f_code.co_filename}:{line}, in {frame.f_code.co_name}()."
         return ""
 
