@@ -82,7 +82,7 @@ def test_a_run_that_never_started_does_not_speak_of_a_sound_checkpoint(tmp_path)
 
 
 HANGS = """
-import time, gymnasium, surefoot
+import sys, time, gymnasium, surefoot
 from surefoot.training import watchdog
 
 class Hangs(gymnasium.Wrapper):
@@ -101,6 +101,7 @@ watchdog.PATIENCE_SECONDS = 1
 try:
     surefoot.train(lambda: Hangs(gymnasium.make("CartPole-v1")), "run", guard={{"stall_seconds": 1}}, **{settings})
 except surefoot.Interrupted as stop:
+    print(stop, file=sys.stderr)
     raise SystemExit(stop.exit_status)
 """
 
@@ -114,6 +115,7 @@ def test_a_hung_env_is_reported_and_cannot_block_sigterm(swallowed, tmp_path):
             assert any("hangs.py:12" in line for line in process.stderr)
             process.terminate()
             assert process.wait(timeout=600) == 128 + signal.SIGTERM
+            assert "Stopped by SIGTERM. The checkpoint of step 96 is sound." in process.stderr.read()
         finally:
             process.kill()
     assert (find_checkpoint(tmp_path / "run").step, summary(tmp_path / "run")["status"]) == (96, "interrupted")

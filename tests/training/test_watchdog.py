@@ -37,7 +37,7 @@ def on_stall(message):
 
 watchdog.POLL_SECONDS = 1e-4
 gc.set_threshold(5)
-dog = watchdog.Watchdog({stall_seconds}, on_stall, print)
+dog = watchdog.Watchdog({stall_seconds}, on_stall, print, print)
 with dog.running():
     for _ in range(10_000):
         call_env(step, 20)
@@ -58,7 +58,7 @@ def test_an_env_that_waits_in_the_standard_library_is_named_by_its_own_line():
     def step():
         assert told.get(timeout=600).endswith("in step().")
 
-    with Watchdog(0.1, told.put, print).running():
+    with Watchdog(0.1, told.put, print, print).running():
         call_env(step)
 
 

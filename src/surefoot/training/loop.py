@@ -60,7 +60,9 @@ class Training:
         self._recorder: Recorder | None = None
         self._in_round = self._has_ended = False
         self._ending = threading.Lock()
-        self._watchdog = Watchdog(config.guard.stall_seconds, self._tell_of_stall, lambda: self._end_early(Abandoned()))
+        self._watchdog = Watchdog(
+            config.guard.stall_seconds, self._tell_of_stall, lambda: self._end_early(Abandoned()), self._tell_of_exit
+        )
         self._watch = stack.enter_context(contextlib.ExitStack())  # It must outlast the env's `close`.
         stack.enter_context(borrowed_torch(torch.device(config.device), config.seed, config.threads))
         stack.enter_context(borrowed_generators(derive_seed(config.seed, "generators", self.progress.steps)))
@@ -141,9 +143,12 @@ class Training:
         else:
             self.display.say(recorder.closing_words())
         if summary["status"] == "interrupted":
-            number = self._watchdog.signal or signal.SIGINT
-            raise Interrupted(f"Stopped by {signal.Signals(number).name}. {self._way_on()}", number)
+            raise self._interruption()
         return summary
+
+    def _interruption(self) -> Interrupted:
+        number = self._watchdog.signal or signal.SIGINT
+        return Interrupted(f"Stopped by {signal.Signals(number).name}. {self._way_on()}", number)
 
     def _open(self, notes: list[str]) -> Recorder:
         if self.resumed is None:
@@ -220,3 +225,6 @@ class Training:
 
     def _tell_of_stall(self, message: str) -> None:
         self.reporter.warn("env-stall", message)
+
+    def _tell_of_exit(self) -> None:
+        self.display.warn(str(self._interruption()))

@@ -44,9 +44,15 @@ def _is_the_users(file: str) -> bool:
 
 
 class Watchdog:
-    def __init__(self, stall_seconds: float, on_stall: Callable[[str], None], save: Callable[[], None]) -> None:
-        """`on_stall` gets a message. `save` is called from another thread, if the main one cannot be freed."""
-        self._stall_seconds, self._on_stall, self._save = stall_seconds, on_stall, save
+    def __init__(
+        self,
+        stall_seconds: float,
+        on_stall: Callable[[str], None],
+        save: Callable[[], None],
+        on_exit: Callable[[], None],
+    ) -> None:
+        """`on_stall` gets a message. If the main thread cannot be freed, another calls `save` and then `on_exit`."""
+        self._stall_seconds, self._on_stall, self._save, self._on_exit = stall_seconds, on_stall, save, on_exit
         self.signal: int | None = None
         """The first that was caught."""
         self._main = threading.get_ident()
@@ -142,6 +148,8 @@ class Watchdog:
                 for child in psutil.Process().children(recursive=True):
                     with contextlib.suppress(psutil.Error):
                         child.kill()
+                with contextlib.suppress(Exception):  # The terminal may be gone.
+                    self._on_exit()
                 os._exit(128 + number)
 
 
