@@ -33,7 +33,7 @@ def overwrite_the_stack(a=1.0, b=2.0, c=3.0, d=4.0, e=5.0, f=6.0, g=7.0, h=8.0):
     time.sleep(0)
 
 def on_stall(message):
-    dog._has_told = False
+    dog._told_seconds = 0
 
 watchdog.POLL_SECONDS = 1e-4
 gc.set_threshold(5)
@@ -60,6 +60,14 @@ def test_an_env_that_waits_in_the_standard_library_is_named_by_its_own_line():
 
     with Watchdog(0.1, told.put, print, print).running():
         call_env(step)
+
+
+def test_an_earlier_stall_does_not_hide_a_later_one():
+    told, messages = queue.Queue(), []
+    with Watchdog(0.1, told.put, print, print).running():
+        for _ in range(2):
+            call_env(lambda: messages.append(told.get(timeout=600)))
+    assert ["has not answered" in message for message in messages] == [True, True]
 
 
 def test_a_wait_for_another_process_is_not_blamed_on_the_caller_of_train(tmp_path, monkeypatch):

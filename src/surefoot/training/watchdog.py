@@ -56,7 +56,9 @@ class Watchdog:
         self.signal: int | None = None
         """The first that was caught."""
         self._main = threading.get_ident()
-        self._handled = self._abandons = self._has_told = False
+        self._handled = self._abandons = False
+        self._told_seconds = 0.0
+        """Of the last stall that was told of. The next must be twice as long."""
         self._round_began: float | None = None
         self._longest_round: float | None = None
         self._over = threading.Event()
@@ -100,8 +102,8 @@ class Watchdog:
             if select.select([heard], [], [], POLL_SECONDS)[0]:
                 self.signal = self.signal or next((number for number in heard.recv(64) if number in SIGNALS), None)
             stalled = self._stalled_seconds()
-            if stalled > (PATIENCE_SECONDS if self.signal else self._stall_seconds) and not self._has_told:
-                self._has_told = True
+            if stalled > max(PATIENCE_SECONDS if self.signal else self._stall_seconds, 2 * self._told_seconds):
+                self._told_seconds = stalled
                 self._on_stall(f"The env has not answered for {stalled:.0f} seconds.{self._whereabouts()}")
             if self.signal and stalled > PATIENCE_SECONDS:
                 return self._break_out(self.signal)

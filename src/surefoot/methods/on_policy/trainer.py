@@ -103,9 +103,10 @@ class OnPolicy(EnvTrainer):
     def _check_minibatches(self, config: Config, agents: int) -> None:
         rows = self.env.num_envs * agents * config.rollout_steps // config.sequence_length
         if config.algorithm.minibatches > rows:
+            kind = "sequences" if config.network.memory else "rows"
+            whole = "one rank's rollout" if self._ranks.size > 1 else "a rollout"
             raise UsageError(
-                f"algorithm.minibatches={config.algorithm.minibatches} is more than the {rows} "
-                f"{'sequences' if config.network.memory else 'rows'} of a rollout. "
+                f"algorithm.minibatches={config.algorithm.minibatches} is more than the {rows} {kind} of {whole}. "
                 "Lower it, or raise num_envs or rollout_steps."
             )
 
