@@ -27,9 +27,9 @@ WAIT_FOR_FIRST = timedelta(days=1)
 """Rank 0 alone evaluates, imitates and runs callbacks. If it ends meanwhile, the others learn of it at once."""
 GREETING_SECONDS = 5.0
 SPIN_SECONDS = 1e-3
-"""A rank waits so long awake. Waking a core takes a tenth of a small network's gradient step."""
+"""A rank waits so long awake, so that a message that is nearly there need not wake a sleeping core."""
 BUFFERED_BYTES = 60_000
-"""A connection holds so much unread on any system, so two ranks can send it to each other at once."""
+"""Under the 64 kB that a connection usually holds unread, so two ranks can send it to each other at once."""
 _LOOPBACK, _DOOR, _LENGTH = "127.0.0.1", "door", struct.Struct("<Q")
 
 
@@ -183,7 +183,7 @@ class SocketLink:
         def add(messages: list[bytes]) -> bytes:
             return functools.reduce(np.add, map(read, messages)).tobytes()
 
-        if self._is_pair and own.nbytes <= BUFFERED_BYTES:  # In half the time of a question and its answer.
+        if self._is_pair and own.nbytes <= BUFFERED_BYTES:  # One hop, where a question and its answer take two.
             self._peers[0].send(own.tobytes())
             own += read(self._peers[0].receive())
         else:

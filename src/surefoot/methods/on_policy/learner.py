@@ -109,7 +109,7 @@ class PolicyLearner(Learner):
 
     def samples(self, batch: Batch, indices: Tensor) -> Numbers:
         valid = batch.fields["valid"]
-        if valid.is_cpu:  # In a quarter of torch's time.
+        if valid.is_cpu:  # In under half of torch's time.
             return np.count_nonzero(valid.numpy().take(indices.numpy(), 1))
         return valid.index_select(1, indices).sum()
 
