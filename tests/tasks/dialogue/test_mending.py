@@ -63,6 +63,20 @@ def test_a_request_is_about_the_domain_that_it_names(lexicon, text, domain):
     assert act.domain == domain
 
 
+@pytest.mark.parametrize(
+    ("text", "intent"),
+    [
+        ("is it cheap?", "Request"),
+        ("is it possible to get a cheap one?", "Inform"),
+        ("is there a cheap one?", "Inform"),
+    ],
+)
+def test_a_question_about_the_place_is_no_wish(lexicon, text, intent):
+    words = split(text)
+    span = Span(words.index("cheap"), words.index("cheap") + 1, Act("Inform", "Hotel", "Price", "cheap"))
+    assert [act[:3] for act in mended(words, [span], [], "Hotel", lexicon)] == [(intent, "Hotel", "Price")]
+
+
 def test_a_department_may_be_cut_short_but_is_not_taken_for_one_that_rhymes():
     wards = [CONTACT | {"department": name} for name in ("haematology", "paediatric clinic", "paediatric day unit")]
     lexicon = Lexicon(database() | {"Hospital": make_table("Hospital", wards)})

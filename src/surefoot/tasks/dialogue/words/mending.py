@@ -28,6 +28,8 @@ _OTHER_BOUNDS = {
     ("Arrive", AFTER): re.compile(rf"\barriv{_ON_THE_WAY} (?:after|(?:no|not) earlier than)$"),
 }
 _NEGATED_TRAVEL = re.compile(r"(?:n't|\bcant|\bdont|\bcannot|\bnot|\bunable)(?: \w+){0,4} (?:leav|depart|arriv)")
+_IS_IT = re.compile(r"(?:(?:and|but|so) )?is (?:it|that|this)(?: (?:very|really|too|an?|in|the))*")
+_AFTER_VALUE = re.compile(r"(?:priced|food|area|part of town|there|though)? ?\??")
 _PARTY = re.compile(rf"\b({_NUMBER}) adults? (?:and|plus|with|&|,) ({_NUMBER}) (?:child|children|kids?)\b")
 _PLACE = r"(?:the|my|our) (hotel|restaurant|attraction|museum|college|hospital)"
 _RIDE_END = re.compile(rf"\b(from|to) {_PLACE}\b")
@@ -43,6 +45,8 @@ def mended(
     words: Words, spans: Sequence[Span], whole: Sequence[Act], current: str | None, lexicon: Lexicon
 ) -> list[Act]:
     """The acts of a turn, given the network's, with a span and without. `current` is the domain so far."""
+    if question := _as_question(words, spans, current):
+        return [question]
     spans = _with_ride(words, _with_party(words, spans))
     domains = [act.domain for act in (*whole, *(span.act for span in spans))]
     spans = _with_time(words, spans, domains[-1] if domains else current, lexicon)
@@ -59,6 +63,16 @@ def _matches(pattern: re.Pattern[str], words: Words) -> Iterator[tuple[int, int,
 
 def _within(spans: Sequence[Span], start: int, stop: int) -> list[Span]:
     return [span for span in spans if span.start < stop and start < span.stop]
+
+
+def _as_question(words: Words, spans: Sequence[Span], current: str | None) -> Act | None:
+    """The whole turn "is it expensive?" asks for the price of the place under way, and is no wish."""
+    if len(spans) != 1:
+        return None
+    start, stop, act = spans[0]
+    asks = _IS_IT.fullmatch(" ".join(words[:start])) and _AFTER_VALUE.fullmatch(" ".join(words[stop:]))
+    is_known = act.domain == current and ("Request", act.domain, act.slot) in USER_ACTS
+    return Act("Request", act.domain, act.slot, "?") if asks and is_known else None
 
 
 def _with_party(words: Words, spans: Sequence[Span]) -> list[Span]:
